@@ -1,0 +1,274 @@
+"""Ops that compute each element of the result from the same element of their operands."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import ClassVar, Literal
+
+from baracuda_protocol import dtypes
+from baracuda_protocol.dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, DType
+from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.fields import DTypeField, Scalar, Value
+from baracuda_protocol.layout import Layout, broadcast_shapes
+from baracuda_protocol.operand import Operand
+from baracuda_protocol.request import Request, message
+
+
+def promoted(*values: Operand | complex) -> DType:
+    """`torch.result_type`: tensors with dimensions outrank 0-d ones, which outrank numbers."""
+    tensors = [value for value in values if isinstance(value, Operand)]
+    return dtypes.promote_tiers(
+        [
+            [tensor.dtype for tensor in tensors if tensor.ndim],
+            [tensor.dtype for tensor in tensors if not tensor.ndim],
+            [dtypes.of_scalar(value) for value in values if not isinstance(value, Operand)],
+        ]
+    )
+
+
+class Pointwise(Request):
+    """Operands are broadcast, converted to a common dtype and passed to one scalar function."""
+
+    family = "elementwise"
+    accepts: ClassVar[frozenset[str]] = FLOATS
+    """The common dtypes that the function is defined for."""
+    floating: ClassVar[bool] = False
+    """Whether integers and booleans become float32."""
+    rounds_scalars: ClassVar[bool] = True
+    """Whether a number beside a half-precision tensor is rounded to that precision first."""
+
+    def function(self) -> str:
+        """The name of the CUDA functor, and of its NumPy twin."""
+        return type(self).__name__
+
+    def operands(self) -> dict[str, Operand | complex]:
+        fields = vars(self).items()
+        return {n: v for n, v in fields if isinstance(v, Operand) or n in self.per_call}
+
+    def common_dtype(self) -> DType:
+        dtype = promoted(*self.operands().values())
+        return dtypes.named("float32") if self.floating and dtypes.is_exact(dtype) else dtype
+
+    def operand_dtype(self, name: str) -> DType:
+        """The dtype that an operand is converted to before the function sees it."""
+        common = self.common_dtype()
+        rounded = self.rounds_scalars or isinstance(getattr(self, name), Operand)
+        return common if rounded else dtypes.widened(common)
+
+    def result_dtype(self) -> DType:
+        return self.common_dtype()
+
+    def infer(self) -> Sequence[Layout]:
+        dtypes.require(self.common_dtype(), self.accepts, "the dtype")
+        shape = broadcast_shapes(*(tensor.shape for tensor in self.tensors()))
+        return [Layout.dense(shape, self.result_dtype())]
+
+
+@message
+class Unary(Pointwise):
+    input: Operand
+
+
+@message
+class Binary(Pointwise):
+    input: Value
+    other: Value
+
+
+class Exp(Unary):
+    """e to the power of each element."""
+
+    accepts = FLOATS | COMPLEX
+    floating = True
+
+
+class Sqrt(Unary):
+    """The square root of each element."""
+
+    accepts = FLOATS | COMPLEX
+    floating = True
+
+
+class Neg(Unary):
+    """Each element negated."""
+
+    accepts = NUMBERS
+
+
+class Abs(Unary):
+    """The magnitude of each element, which is real for a complex input."""
+
+    accepts = NUMBERS
+
+    def result_dtype(self) -> DType:
+        return dtypes.real_of(self.input.dtype)
+
+
+@message
+class Gelu(Unary):
+    """x times the normal distribution function of x, or its tanh approximation."""
+
+    approximate: Literal["none", "tanh"] = "none"
+
+    def function(self) -> str:
+        return "GeluTanh" if self.approximate == "tanh" else "Gelu"
+
+
+@message
+class Cast(Unary):
+    """The input in another dtype, or itself if it has that one. float8 and 4-bit saturate."""
+
+    accepts = dtypes.STORABLE
+    dtype: DTypeField
+
+    def function(self) -> str:
+        return "Identity"
+
+    def views(self) -> Sequence[Layout] | None:
+        return [self.input.layout] if self.dtype == self.input.dtype else None
+
+    def result_dtype(self) -> DType:
+        dtype: DType = self.dtype
+        return dtype
+
+
+class Arithmetic(Binary):
+    accepts = NUMBERS
+    rounds_scalars = False
+
+
+@message
+class _Scaled(Arithmetic):
+    _: KW_ONLY
+    alpha: Scalar = 1
+
+    def common_dtype(self) -> DType:
+        return promoted(self.input, self.other)
+
+    def infer(self) -> Sequence[Layout]:
+        results = super().infer()
+        if dtypes.kind(dtypes.of_scalar(self.alpha)) > dtypes.kind(self.common_dtype()):
+            raise InvalidRequestError(f"alpha={self.alpha} does not fit {self.common_dtype()}")
+        return results
+
+
+class Add(_Scaled):
+    """`input + alpha * other`."""
+
+
+class Sub(_Scaled):
+    """`input - alpha * other`."""
+
+
+class Mul(Arithmetic):
+    """`input * other`."""
+
+
+@message
+class Div(Arithmetic):
+    """`input / other`, rounded towards zero or down if `rounding_mode` says so."""
+
+    _: KW_ONLY
+    rounding_mode: Literal["trunc", "floor"] | None = None
+
+    def function(self) -> str:
+        return {None: "Div", "trunc": "TruncDivide", "floor": "FloorDivide"}[self.rounding_mode]
+
+    def common_dtype(self) -> DType:
+        dtype = super().common_dtype()
+        if self.rounding_mode:
+            dtypes.require(dtype, FLOATS | INTEGERS, "with a rounding_mode, the dtype")
+            return dtype
+        return dtypes.named("float32") if dtypes.is_exact(dtype) else dtype
+
+
+class FloorDivide(Arithmetic):
+    """`input // other`, as Python rounds it. An integer divided by zero gives 0."""
+
+    accepts = FLOATS | INTEGERS
+
+
+class Remainder(Binary):
+    """`input % other`, with the sign of `other`. An integer divided by zero leaves 0."""
+
+    accepts = FLOATS | INTEGERS
+
+
+@message
+class Pow(Pointwise):
+    """`input ** exponent`."""
+
+    accepts = NUMBERS
+    input: Value
+    exponent: Value
+
+    def check_scalars(self) -> None:
+        negative = type(self.exponent) is int and self.exponent < 0
+        if negative and dtypes.is_exact(self.common_dtype()):
+            raise InvalidRequestError("integers cannot be raised to a negative integer power")
+
+
+class Maximum(Binary):
+    """The larger of each pair, or NaN if either is NaN."""
+
+    accepts = FLOATS | INTEGERS
+
+
+class Minimum(Binary):
+    """The smaller of each pair, or NaN if either is NaN."""
+
+    accepts = FLOATS | INTEGERS
+
+
+class Comparison(Binary):
+    accepts = FLOATS | INTEGERS | BOOL
+
+    def result_dtype(self) -> DType:
+        return dtypes.named("bool")
+
+
+class Eq(Comparison):
+    """`input == other`."""
+
+    accepts = NUMBERS | BOOL
+
+
+class Ne(Comparison):
+    """`input != other`."""
+
+    accepts = NUMBERS | BOOL
+
+
+class Lt(Comparison):
+    """`input < other`."""
+
+
+class Le(Comparison):
+    """`input <= other`."""
+
+
+class Gt(Comparison):
+    """`input > other`."""
+
+
+class Ge(Comparison):
+    """`input >= other`."""
+
+
+@message
+class Where(Pointwise):
+    """`input` where `condition` holds, and `other` elsewhere."""
+
+    accepts = dtypes.ALL
+    condition: Operand
+    input: Value
+    other: Value
+
+    def common_dtype(self) -> DType:
+        return promoted(self.input, self.other)
+
+    def operand_dtype(self, name: str) -> DType:
+        return self.condition.dtype if name == "condition" else self.common_dtype()
+
+    def infer(self) -> Sequence[Layout]:
+        dtypes.require(self.condition.dtype, BOOL, "condition")
+        return super().infer()

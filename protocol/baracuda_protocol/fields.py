@@ -1,0 +1,92 @@
+"""The types of message fields. They take NumPy's scalars as well as Python's, but never text."""
+
+import operator
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import GetPydanticSchema, PlainValidator
+from pydantic_core import CoreSchema, core_schema
+
+from baracuda_protocol import dtypes
+from baracuda_protocol.operand import Operand
+
+
+class PerCall:
+    """Marks a number that goes to the device with each call, so its value needs no new plan."""
+
+
+def _integer(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise ValueError(f"expected an integer, not {type(value).__name__}")
+    return _within_int64(operator.index(value))
+
+
+def _within_int64(value: int) -> int:
+    if not -(2**63) <= value < 2**63:
+        raise ValueError("the integer does not fit in 64 bits")
+    return value
+
+
+def _integers(value: Any) -> tuple[int, ...]:
+    if isinstance(value, tuple | list):
+        return tuple(map(_integer, value))
+    return (_integer(value),)
+
+
+def _integer_or_integers(value: Any) -> int | tuple[int, ...]:
+    return _integers(value) if isinstance(value, tuple | list) else _integer(value)
+
+
+def _number(value: Any) -> complex:
+    if type(value) is float or type(value) is bool:
+        return value
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int):
+        return value if type(value) is bool else _within_int64(int(value))
+    if isinstance(value, float | complex):
+        return complex(value) if isinstance(value, complex) else float(value)
+    raise ValueError(f"expected a number, not {type(value).__name__}")
+
+
+def as_dtype(value: Any) -> dtypes.DType:
+    """The dtype for a name, or for anything else that `numpy.dtype` takes."""
+    if isinstance(value, str) and value in dtypes.STORABLE:
+        return dtypes.named(value)
+    try:
+        dtype = np.dtype(value) if value is not None else None
+    except TypeError:
+        dtype = None
+    if dtype is None:
+        raise ValueError(f"expected a NumPy dtype or its name, not {value!r}")
+    return dtypes.named(dtypes.name_of(dtype))
+
+
+def _tensor_or_number(source: Any, handler: Any) -> CoreSchema:
+    return core_schema.union_schema(
+        [
+            core_schema.is_instance_schema(Operand),
+            core_schema.no_info_plain_validator_function(_number),
+        ],
+        mode="left_to_right",
+        custom_error_type="operand_type",
+        custom_error_message=(
+            "Input should be a Tensor or a number that fits in 64 bits; "
+            "`await gpu.upload(array)` makes a Tensor"
+        ),
+    )
+
+
+Int: TypeAlias = Annotated[int, PlainValidator(_integer)]
+Scalar: TypeAlias = Annotated[complex, PlainValidator(_number), PerCall]
+Value: TypeAlias = Annotated[Operand | complex, GetPydanticSchema(_tensor_or_number), PerCall]
+
+# Callers may pass more than a field ends up holding, and one annotation must serve for both.
+if TYPE_CHECKING:
+    Ints: TypeAlias = Any
+    DTypeField: TypeAlias = Any
+else:
+    Ints = Annotated[tuple[int, ...], PlainValidator(_integers)]
+    DTypeField = Annotated[np.dtype, PlainValidator(as_dtype)]
+
+IntOrInts: TypeAlias = Annotated[int | tuple[int, ...], PlainValidator(_integer_or_integers)]

@@ -1,0 +1,111 @@
+"""The base of every message."""
+
+import dataclasses
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+import pydantic.dataclasses
+from pydantic import ConfigDict
+
+from baracuda_protocol import dtypes
+from baracuda_protocol.errors import BaracudaError, InvalidRequestError
+from baracuda_protocol.fields import PerCall
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+
+
+class Request:
+    """One op with its arguments, and the rule that gives the layouts of its results."""
+
+    family: ClassVar[str]
+    in_place: ClassVar[bool] = False
+    """Whether the op writes to its first tensor, and returns that."""
+    per_call: ClassVar[frozenset[str]] = frozenset()
+    """The fields whose numbers are not part of the plan."""
+
+    @classmethod
+    def op_name(cls) -> str:
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+
+    def views(self) -> Sequence[Layout] | None:
+        """The results as views of the first tensor, or None if they have to be computed."""
+        return None
+
+    def infer(self) -> Sequence[Layout]:
+        """Checks shapes and dtypes, and gives the layout of each computed result."""
+        raise NotImplementedError
+
+    def check_scalars(self) -> None:
+        """Checks the values of per-call numbers, which `infer` does not see on every call."""
+
+    def pack(self, results: Sequence[Any]) -> Any:
+        """The results as the caller gets them."""
+        return results[0]
+
+    def data_error(self, status: int) -> BaracudaError:
+        """The error that a kernel reported by setting its status word."""
+        raise NotImplementedError
+
+    def tensors(self) -> list[Operand]:
+        return [value for value in vars(self).values() if isinstance(value, Operand)]
+
+    def scalar_names(self) -> list[str]:
+        fields = vars(self).items()
+        return [n for n, value in fields if n in self.per_call and not isinstance(value, Operand)]
+
+    def split(self) -> tuple[Hashable, list[Any], list[complex]]:
+        """The key that its plan is cached by, its tensors' handles and its per-call numbers."""
+        key: list[Hashable] = [type(self)]
+        handles = []
+        scalars = []
+        for name, value in self.__dict__.items():
+            if isinstance(value, Operand):
+                key.append(value.layout)
+                handles.append(value.handle)
+            elif name in self.per_call:
+                key.append(type(value))
+                scalars.append(value)
+            else:
+                key.append(value)
+        return tuple(key), handles, scalars
+
+    def rebind(self, handles: Iterable[Any], scalars: Iterable[complex]) -> Self:
+        """The same request over other handles and numbers, in the order that `split` gives."""
+        fields = dict(vars(self))
+        fields.update(zip(self.scalar_names(), scalars, strict=True))
+        names = [name for name, value in fields.items() if isinstance(value, Operand)]
+        for name, handle in zip(names, handles, strict=True):
+            fields[name] = Operand(fields[name].layout, handle)
+        twin = object.__new__(type(self))
+        vars(twin).update(fields)
+        return twin
+
+
+class MultiResult(Request):
+    """A request that gives, or can be asked to give, a tuple of tensors."""
+
+
+_RequestType = TypeVar("_RequestType", bound=type[Request])
+_CONFIG = ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def message(cls: _RequestType) -> _RequestType:
+    """Makes a request a frozen pydantic dataclass. A subclass with no new fields needs none."""
+    pydantic.dataclasses.dataclass(cls, frozen=True, eq=False, config=_CONFIG)
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    cls.per_call = frozenset(
+        field.name for field in fields if PerCall in getattr(field.type, "__metadata__", ())
+    )
+    return cls
+
+
+def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.DType:
+    """The dtype of tensors that are not promoted, and so must all have the same one."""
+    (first, dtype), *rest = ((n, t.dtype) for n, t in tensors.items() if t is not None)
+    dtypes.require(dtype, allowed, first)
+    for name, other in rest:
+        if other != dtype:
+            raise InvalidRequestError(f"{first} is {dtype} but {name} is {other}; cast one of them")
+    return dtype
