@@ -42,7 +42,8 @@ def named(name: str) -> DType:
     if name in _FROM_ML_DTYPES:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar_type)
     return np.dtype(name)
 
 

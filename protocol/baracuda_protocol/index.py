@@ -35,7 +35,7 @@ class Embedding(Request):
         if self.padding_idx is not None and not -rows <= self.padding_idx < rows:
             raise InvalidRequestError(f"padding_idx {self.padding_idx} is outside {rows} rows")
         if rows == 0 and self.input.layout.size:
-            raise IndexOutOfRangeError("embedding: weight has no rows")
+            raise IndexOutOfRangeError("weight has no rows")
         return [Layout.dense((*self.input.shape, width), self.weight.dtype)]
 
     def data_error(self, status: int) -> IndexOutOfRangeError:

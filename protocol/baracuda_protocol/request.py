@@ -1,6 +1,7 @@
 """The base of every message."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -56,7 +57,7 @@ class Request:
 
     def split(self) -> tuple[Hashable, list[Any], list[complex]]:
         """The key that its plan is cached by, its tensors' handles and its per-call numbers."""
-        key: list[Hashable] = [type(self)]
+        key: list[object] = [type(self)]
         handles = []
         scalars = []
         for name, value in self.__dict__.items():
@@ -98,7 +99,18 @@ def message(cls: _RequestType) -> _RequestType:
     cls.per_call = frozenset(
         field.name for field in fields if PerCall in getattr(field.type, "__metadata__", ())
     )
+    # pydantic gives a class its signature only when it builds the validator, on first use.
+    cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        list(map(_parameter, sorted(fields, key=lambda field: bool(field.kw_only))))
+    )
     return cls
+
+
+def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    parameter = inspect.Parameter
+    kind = parameter.KEYWORD_ONLY if field.kw_only else parameter.POSITIONAL_OR_KEYWORD
+    default = parameter.empty if field.default is dataclasses.MISSING else field.default
+    return parameter(field.name, kind, default=default)
 
 
 def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.DType:

@@ -1,0 +1,65 @@
+"""The three ways to deliver a request, which a service and each of its actors share."""
+
+from collections.abc import Callable
+from typing import Any, overload
+
+from baracuda_actor.dispatcher import Dispatcher
+from baracuda_actor.lanes import NAMES
+from baracuda_actor.tensor import Tensor
+from baracuda_protocol.request import MultiResult, Request
+
+
+class Recipient:
+    _lane: int | None = None
+
+    def _running(self) -> Dispatcher:
+        raise NotImplementedError
+
+    @overload
+    def submit(self, request: MultiResult) -> Any: ...
+    @overload
+    def submit(self, request: Request) -> Tensor: ...
+    def submit(self, request: Request) -> Any:
+        """Returns the pending result at once, or raises `MailboxFullError`."""
+        return self._running().submit(_checked(request), self._lane)
+
+    @overload
+    async def send(self, request: MultiResult) -> Any: ...
+    @overload
+    async def send(self, request: Request) -> Tensor: ...
+    async def send(self, request: Request) -> Any:
+        """Waits its turn for room in the mailbox, then returns the pending result."""
+        return await self._running().send(_checked(request), self._lane)
+
+    @overload
+    async def ask(self, request: MultiResult, timeout: float | None = None) -> Any: ...
+    @overload
+    async def ask(self, request: Request, timeout: float | None = None) -> Tensor: ...
+    async def ask(self, request: Request, timeout: float | None = None) -> Any:
+        """Sends the request and waits until its result is ready.
+
+        After `timeout` seconds it raises `DeadlineError`. That, or being cancelled, withdraws the
+        request if it has not started.
+        """
+        return await self._running().ask(_checked(request), self._lane, timeout)
+
+
+class Actor(Recipient):
+    """One mailbox, one stream and their library handles. Requests start in the order posted."""
+
+    def __init__(self, running: Callable[[], Dispatcher], lane: int) -> None:
+        self._find_dispatcher = running
+        self._lane = lane
+        self.name = NAMES[lane]
+
+    def _running(self) -> Dispatcher:
+        return self._find_dispatcher()
+
+    def __repr__(self) -> str:
+        return f"Actor({self.name!r})"
+
+
+def _checked(request: Request) -> Request:
+    if not isinstance(request, Request):
+        raise TypeError(f"expected a message from baracuda_protocol, not {type(request).__name__}")
+    return request

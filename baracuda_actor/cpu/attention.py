@@ -1,0 +1,55 @@
+"""Twins of the attention family."""
+
+from typing import Any
+
+import numpy as np
+
+from baracuda_actor.cpu.arrays import Array, values, widened
+from baracuda_actor.cpu.twin import twin
+from baracuda_protocol import ScaledDotProductAttention
+from baracuda_protocol.operand import Operand
+
+
+def _per_query_head(request: ScaledDotProductAttention, tensor: Operand) -> Array:
+    group = request.group_of(tensor)
+    return widened(tensor).repeat(group, axis=-3) if group > 1 else widened(tensor)
+
+
+def _lengths(request: ScaledDotProductAttention) -> Array:
+    """The number of keys in each sequence, shaped to broadcast against the scores."""
+    keys = request.key.shape[-2]
+    if request.kv_lengths is None:
+        return np.asarray([[keys]])
+    lengths = values(request.kv_lengths).astype(np.int64).reshape(-1)
+    for length in lengths[(lengths < 0) | (lengths > keys)][:1]:
+        raise request.data_error(int(length))
+    return lengths.reshape(-1, *[1] * (len(request.batch_shape()) + 1))
+
+
+@twin.register
+def _attention(request: ScaledDotProductAttention) -> Any:
+    query, lengths = widened(request.query), _lengths(request)
+    key, value = (_per_query_head(request, tensor) for tensor in (request.key, request.value))
+    positions, columns = np.arange(query.shape[-2])[:, None], np.arange(key.shape[-2])[None]
+    if request.causal_align == "bottom_right":
+        positions = positions + lengths - query.shape[-2]
+    before, after = request.reach()
+    ahead = columns - positions
+    seen = (columns < lengths) & (-before <= ahead) & (ahead <= after)
+    value = np.where(seen.any(-2, keepdims=True).mT, value, 0)
+
+    scores = request.score_scale() * query @ key.mT
+    if request.alibi_slopes is not None:
+        slopes = widened(request.alibi_slopes, query.dtype)
+        scores = scores + slopes[..., None, None] * ahead.astype(query.dtype)
+    if request.attn_mask is not None and request.attn_mask.dtype == bool:
+        seen = seen & values(request.attn_mask)
+    elif request.attn_mask is not None:
+        scores = scores + widened(request.attn_mask)
+    scores = np.where(seen, scores, -np.inf)
+
+    peak = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
+    total = weights.sum(-1, keepdims=True)
+    output = weights @ value / np.where(total == 0, 1, total)
+    return (output, (peak + np.log(total))[..., 0]) if request.return_lse else output

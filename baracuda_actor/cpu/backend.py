@@ -1,0 +1,72 @@
+"""Runs NumPy twins on the lanes, over memory that the lanes take from the C heap."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from baracuda_actor import _lane
+from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers its twins
+    attention,
+    blas,
+    elementwise,
+    fft,
+    index,
+    norm,
+    reduce,
+    shape,
+    solver,
+)
+from baracuda_actor.cpu.arrays import store
+from baracuda_actor.cpu.twin import twin
+from baracuda_protocol import Request
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+
+
+class CpuBackend:
+    device = "cpu"
+    driver = b""
+    copy_function = _lane.HOST_COPY
+
+    def __init__(self, lane_count: int) -> None:
+        self.lanes = bytes(8 * (3 + _lane.MAX_MARKS) * lane_count)
+        self.memory_size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], _lane.Program]:
+        inputs = len(request.tensors())
+
+        def run(pointers: tuple[int, ...], scalars: list[Any]) -> None:
+            with np.errstate(all="ignore"):
+                arrays = twin(request.rebind(pointers[:inputs], scalars))
+                arrays = arrays if len(results) > 1 else [arrays]
+                targets = pointers[:1] if request.in_place else pointers[inputs:]
+                for layout, pointer, array in zip(results, targets, arrays, strict=True):
+                    store(Operand(layout, pointer), array)
+
+        return lambda lane: _lane.Program(request, run, blocks=True, in_place=request.in_place)
+
+    def copy(self, to: int, source: int, size: int, lane: int) -> None:
+        ctypes.memmove(to, source, size)
+
+    def pin(self, size: int) -> tuple[int, Callable[[], None]]:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        return ctypes.addressof(ctypes.c_char.from_buffer(memory)), memory.close
+
+    def stream(self, lane: int) -> int:
+        return 0
+
+    def describe_fault(self, code: int) -> str:
+        return f"error {code}"
+
+    def enter_thread(self) -> None:
+        """Any thread may use the host."""
+
+    def wait_idle(self) -> None:
+        """A command is complete as soon as its lane has run it."""
+
+    def close(self) -> None:
+        """There is nothing beyond the lanes' memory."""

@@ -1,0 +1,76 @@
+"""Twins of the elementwise family. Each function has the name of its CUDA functor."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from baracuda_actor.cpu.arrays import Array, convert, values
+from baracuda_actor.cpu.twin import twin
+from baracuda_protocol import dtypes
+from baracuda_protocol.elementwise import Pointwise
+from baracuda_protocol.operand import Operand
+
+
+def _gelu_tanh(x: Array) -> Any:
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _trunc_divide(a: Array, b: Array) -> Any:
+    return np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _pow(base: Array, exponent: Array) -> Any:
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    # A negative power of an integer rounds to 0, unless that integer is 1 or -1.
+    power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
+
+
+def _scaled(x: Array, alpha: Array) -> Any:
+    return x if alpha == 1 else alpha * x
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Identity": lambda x: x,
+    "Assign": lambda old, new: new,
+    "Abs": np.abs,
+    "Exp": np.exp,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+    "Gelu": lambda x: x * scipy.special.ndtr(x),
+    "GeluTanh": _gelu_tanh,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Silu": lambda x: x * scipy.special.expit(x),
+    "Add": lambda a, b, alpha: a + _scaled(b, alpha),
+    "Sub": lambda a, b, alpha: a - _scaled(b, alpha),
+    "Mul": np.multiply,
+    "Div": np.true_divide,
+    "TruncDivide": _trunc_divide,
+    "FloorDivide": np.floor_divide,
+    "Remainder": np.remainder,
+    "Pow": _pow,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "Eq": np.equal,
+    "Ne": np.not_equal,
+    "Lt": np.less,
+    "Le": np.less_equal,
+    "Gt": np.greater,
+    "Ge": np.greater_equal,
+    "Where": np.where,
+}
+
+
+@twin.register
+def _pointwise(request: Pointwise) -> Any:
+    arguments = []
+    for name, operand in request.operands().items():
+        dtype = request.operand_dtype(name)
+        array = values(operand) if isinstance(operand, Operand) else np.asarray(operand)
+        arguments.append(convert(array, dtype).astype(dtypes.widened(dtype), copy=False))
+    result = np.asarray(FUNCTIONS[request.function()](*arguments))
+    return convert(result, request.result_dtype())

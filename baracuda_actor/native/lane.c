@@ -1,0 +1,179 @@
+/* The loop of a lane: order a command, claim it, give it memory, and make its calls. */
+#include <errno.h>
+#include <string.h>
+
+#include "lane.h"
+
+/* Commands share a mark while their estimated time stays under this, in nanoseconds. */
+#define SHARED_MARK_COST 100000
+/* Longer commands tend to allocate much, and growing the pool waits on the host. */
+#define LONG_COST 1000000
+
+void lane_wake(Lane *lane) {
+    if (lane->sleep != AWAKE && atomic_exchange(&lane->sleep, AWAKE) != AWAKE) sem_post(&lane->wake);
+}
+
+void wake_blocked(Group *group) {
+    for (int i = 0; i < group->lane_count; i++)
+        if (group->lanes[i].sleep == BLOCKED) lane_wake(&group->lanes[i]);
+}
+
+static void doze(Lane *lane, Condition ready, const void *argument, Sleep reason) {
+    lane->sleep = reason;
+    collect_garbage(lane, lane);
+    /* Garbage that is left waits for another lane, so that lane's progress must wake this one. */
+    if (lane->garbage && atomic_compare_exchange_strong(&lane->sleep, &reason, BLOCKED))
+        collect_garbage(lane, lane);
+    /* Whoever clears the flag posts the semaphore, unless that is this thread. */
+    if (ready(lane, argument) && atomic_exchange(&lane->sleep, AWAKE) != AWAKE) return;
+    while (sem_wait(&lane->wake) && errno == EINTR) {}
+}
+
+/* Waits on the host. What the lane has issued is reported meanwhile, whether it spins or sleeps. */
+void lane_wait(Lane *lane, Condition ready, const void *argument, Sleep reason) {
+    if (ready(lane, argument)) return;
+    mark(lane);
+    int64_t poll_time = lane->group->poll_time, deadline = now() + poll_time;
+    while (!ready(lane, argument)) {
+        if (poll_marks(lane)) {
+            deadline = now() + poll_time;
+        } else if (now() < deadline) {
+            collect_garbage(lane, lane);
+            relax();
+        } else {
+            arm_marks(lane);
+            doze(lane, ready, argument, reason);
+        }
+    }
+}
+
+static bool has_work(Lane *lane, const void *unused) {
+    return lane->posted > lane->issued || lane->group->stopping;
+}
+
+/* Leaves room for two marks: one before the next command, and one after it. */
+static bool has_room(Lane *lane, const void *unused) {
+    bool marks = lane->recorded - lane->retired <= MAX_MARKS - 2;
+    return (marks && lane->issued - lane->completed < MAX_IN_FLIGHT) || halted(lane->group);
+}
+
+static bool is_marked(Lane *lane, const void *argument) {
+    const Position *position = argument;
+    return lane->group->lanes[position->lane].marked >= position->number || halted(lane->group);
+}
+
+static bool is_settled(Lane *lane, const void *argument) {
+    const Command *command = argument;
+    return command->settled || halted(lane->group);
+}
+
+/* Even a command that will be skipped takes its place, since later ones order against it. */
+static void take_place(Lane *lane, Command *command) {
+    Program *program = command->program;
+    bool blocks = program->blocks || !program->prepared;
+    if (blocks || lane->unmarked_cost + program->cost > SHARED_MARK_COST) {
+        mark(lane);
+        poll_marks(lane);
+        if (blocks || program->cost > LONG_COST) arm_marks(lane);
+    }
+    lane_wait(lane, has_room, NULL, BLOCKED);
+    for (int i = 0; i < command->wait_count; i++) {
+        Position producer = command->waits[i];
+        if (producer.number <= lane->ordered_after[producer.lane]) continue;
+        lane_wait(lane, is_marked, &producer, BLOCKED);
+        order_after(lane, producer);
+    }
+}
+
+/* A write in place cannot be undone, so it also waits to hear of errors in its inputs' data. */
+static bool inputs_failed(Lane *lane, Command *command) {
+    for (int i = 0; i < command->producer_count; i++) {
+        Command *producer = command->producers[i];
+        if (command->program->in_place && producer->suspect)
+            lane_wait(lane, is_settled, producer, BLOCKED);
+        if (producer->failed) return true;
+    }
+    return false;
+}
+
+/* Every callee takes integers and pointers only, and the C calling conventions of Linux let a
+ * function ignore trailing arguments, so one signature serves them all. */
+static int invoke(const Call *call) {
+    typedef uint64_t W;
+    const W *a = call->arguments;
+    return ((int (*)(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W))call->function)(
+        a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13],
+        a[14], a[15], a[16], a[17], a[18], a[19]);
+}
+
+static Outcome no_memory(Lane *lane, Command *command, size_t size) {
+    command->detail[0] = size;
+    command->detail[1] = lane->group->memory_used;
+    return NO_MEMORY;
+}
+
+static Outcome make_calls(Lane *lane, Command *command, const uint64_t *values) {
+    Program *program = command->program;
+    for (const Patch *p = program->patches; p < program->patches + program->patch_count; p++)
+        *p->word = values[p->value] + p->addend;
+    for (size_t i = 0; i < program->call_count; i++) {
+        int code = invoke(&program->calls[i]);
+        if (code) {
+            command->detail[0] = i;
+            command->detail[1] = code;
+            probe_for_fault(lane);
+            return CALL_FAILED;
+        }
+    }
+    return RAN;
+}
+
+static Outcome execute(Lane *lane, Command *command) {
+    Group *group = lane->group;
+    Program *program = command->program;
+    uint64_t values[MAX_VALUES], *next = values + VALUE_OPERANDS;
+    if (program->foreign && !program->prepared && !group->interpret(command, NULL)) return RAISED;
+    for (Operand *o = command->operands; o < command->operands + command->operand_count; o++) {
+        if (!cell_allocate(lane, o->cell)) return no_memory(lane, command, o->cell->size);
+        *next++ = (uint64_t)o->cell->pointer + o->offset;
+    }
+    if (!program->foreign) return group->interpret(command, values) ? RAN : RAISED;
+
+    memcpy(next, command->scalars, command->scalar_count * sizeof *command->scalars);
+    volatile uint64_t *status = &lane->status[command->position.number % group->capacity];
+    if (program->checked) *status = 0;
+    void *scratch = NULL;
+    if (program->scratch && !(scratch = memory_take(lane, program->scratch)))
+        return no_memory(lane, command, program->scratch);
+    values[VALUE_STATUS] = (uint64_t)status;
+    values[VALUE_SCRATCH] = (uint64_t)scratch;
+    Outcome outcome = make_calls(lane, command, values);
+    if (scratch) memory_give(lane, scratch, program->scratch);
+    return outcome;
+}
+
+static void issue(Lane *lane, Command *command) {
+    Group *group = lane->group;
+    take_place(lane, command);
+    bool doomed = inputs_failed(lane, command);
+    Claim queued = QUEUED;
+    bool claimed = atomic_compare_exchange_strong(&command->claim, &queued, STARTED);
+    command->outcome = claimed && !doomed && !halted(group) ? execute(lane, command) : SKIPPED;
+    if (command->outcome != RAN) command->failed = true;
+    if (command->outcome == RAISED) probe_for_fault(lane);
+    lane->unmarked_cost += command->program->cost;
+    for (int i = 0; i < command->operand_count; i++)
+        cell_drop(group, command->operands[i].cell, lane);
+    lane->issued++; /* After a fault the poster may now free the command. */
+    if (group->fault) signal_poster(group);
+}
+
+void lane_run(Lane *lane) {
+    Group *group = lane->group;
+    for (;;) {
+        lane_wait(lane, has_work, NULL, IDLE);
+        if (group->stopping) return;
+        collect_garbage(lane, lane);
+        issue(lane, lane->queue[(lane->issued + 1) % group->capacity]);
+    }
+}

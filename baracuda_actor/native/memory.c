@@ -1,0 +1,154 @@
+/* The memory behind cells: taken in stream order, and given back only after its last user. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "lane.h"
+
+enum { HOST_ALIGNMENT = 256, RETRIES = 3, RETRY_MICROSECONDS = 1000 };
+
+static void *try_take(Lane *lane, size_t size) {
+    Group *group = lane->group;
+    size_t used = group->memory_used;
+    do {
+        if (size > group->memory_limit - used) return NULL;
+    } while (!atomic_compare_exchange_weak(&group->memory_used, &used, used + size));
+    void *pointer = NULL;
+    int code = group->on_device
+                   ? group->driver.allocate(&pointer, size, group->driver.pool, lane->stream)
+                   : posix_memalign(&pointer, HOST_ALIGNMENT, size);
+    if (!code) return pointer;
+    group->memory_used -= size;
+    probe_for_fault(lane);
+    return NULL;
+}
+
+/* Collects other lanes' garbage too, since they may be stuck in a long call. */
+static bool garbage_is_gone(Lane *lane, const void *dropped) {
+    Group *group = lane->group;
+    for (int i = 0; i < group->lane_count; i++) collect_garbage(lane, &group->lanes[i]);
+    return group->cells_freed >= *(const uint64_t *)dropped || halted(group);
+}
+
+/* Waits until the memory dropped so far is free. Only issued work holds it, so this ends. */
+static void reclaim(Lane *lane) {
+    Group *group = lane->group;
+    uint64_t dropped = group->cells_dropped;
+    lane_wait(lane, garbage_is_gone, &dropped, BLOCKED);
+    if (!group->on_device) return;
+    for (int i = 0; i < group->lane_count; i++) {
+        /* This lane's own count may name the command that is asking for memory. */
+        Position position = {i, i == lane->index ? lane->issued : group->lanes[i].freed_behind};
+        lane_wait(lane, has_completed, &position, BLOCKED);
+        group->driver.query_stream(group->lanes[i].stream); /* The pool now sees those frees. */
+    }
+    group->driver.trim(group->driver.pool, 0);
+}
+
+void *memory_take(Lane *lane, size_t size) {
+    Group *group = lane->group;
+    void *pointer = try_take(lane, size);
+    for (int i = 0; !pointer && i < RETRIES && size <= group->memory_limit && !halted(group); i++) {
+        if (i) usleep(RETRY_MICROSECONDS);
+        reclaim(lane);
+        pointer = try_take(lane, size);
+    }
+    return pointer;
+}
+
+void memory_give(Lane *lane, void *pointer, size_t size) {
+    Group *group = lane->group;
+    if (group->on_device) {
+        group->driver.free(pointer, lane->stream);
+        lane->freed_behind = lane->issued;
+    } else {
+        free(pointer);
+    }
+    group->memory_used -= size;
+}
+
+Cell *cell_new(Group *group, size_t size) {
+    Cell *cell = calloc(1, sizeof *cell + group->lane_count * sizeof *cell->used);
+    if (cell) {
+        cell->references = 1;
+        cell->size = size;
+    }
+    return cell;
+}
+
+bool cell_allocate(Lane *lane, Cell *cell) {
+    Group *group = lane->group;
+    if (cell->pointer || !cell->size) return true;
+    if (!(cell->pointer = memory_take(lane, cell->size))) return false;
+    pthread_mutex_lock(&group->cells_lock);
+    if ((cell->next = group->cells)) cell->next->previous = cell;
+    group->cells = cell;
+    pthread_mutex_unlock(&group->cells_lock);
+    return true;
+}
+
+static void push_garbage(Lane *lane, Cell *cell) {
+    cell->next_garbage = lane->garbage;
+    while (!atomic_compare_exchange_weak(&lane->garbage, &cell->next_garbage, cell)) {}
+}
+
+/* Whether everything that uses the cell comes before what this lane's stream does next. */
+static bool follows_all_users(Lane *lane, Cell *cell) {
+    Group *group = lane->group;
+    for (int i = 0; i < group->lane_count; i++) {
+        uint64_t user = cell->used[i];
+        if (i != lane->index && user > lane->ordered_after[i] && user > group->lanes[i].completed)
+            return false;
+    }
+    return true;
+}
+
+static void cell_free(Lane *lane, Cell *cell) {
+    Group *group = lane->group;
+    pthread_mutex_lock(&group->cells_lock);
+    *(cell->previous ? &cell->previous->next : &group->cells) = cell->next;
+    if (cell->next) cell->next->previous = cell->previous;
+    pthread_mutex_unlock(&group->cells_lock);
+    memory_give(lane, cell->pointer, cell->size);
+    free(cell);
+    group->cells_freed++;
+}
+
+/* Frees on `lane` what it can of the garbage of `source`, and puts the rest back. */
+void collect_garbage(Lane *lane, Lane *source) {
+    if (!source->garbage) return;
+    bool freed = false;
+    for (Cell *cell = atomic_exchange(&source->garbage, NULL), *next; cell; cell = next) {
+        next = cell->next_garbage;
+        if (follows_all_users(lane, cell)) {
+            cell_free(lane, cell);
+            freed = true;
+        } else {
+            push_garbage(source, cell);
+            if (source != lane && source->sleep == IDLE) lane_wake(source);
+        }
+    }
+    if (freed) wake_blocked(lane->group);
+}
+
+/* `from` is the calling lane, or null on any other thread. This never blocks. */
+void cell_drop(Group *group, Cell *cell, Lane *from) {
+    if (--cell->references) return;
+    if (!cell->pointer) {
+        free(cell);
+        return;
+    }
+    Lane *lane = from ? from : &group->lanes[cell->last_lane];
+    group->cells_dropped++;
+    push_garbage(lane, cell);
+    if (!from) lane_wake(lane);
+}
+
+/* Once the lanes have ended, gives back the memory of every cell, dropped or not. */
+void release_cells(Group *group) {
+    while (group->cells) {
+        Cell *cell = group->cells;
+        group->cells = cell->next;
+        memory_give(&group->lanes[0], cell->pointer, cell->size);
+        cell->pointer = NULL; /* From here a dropper frees the cell itself, so this comes last. */
+    }
+}

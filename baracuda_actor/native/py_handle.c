@@ -1,0 +1,103 @@
+/* Handles: a place in a storage, and the commands whose outcome a tensor there reports. */
+#include "py.h"
+
+/* Takes over one reference to the cell. */
+Handle *handle_new(GroupObject *group, Cell *cell, int64_t offset) {
+    Handle *self = PyObject_New(Handle, &HandleType);
+    if (!self) {
+        cell_drop(&group->core, cell, NULL);
+        return NULL;
+    }
+    self->group = (GroupObject *)Py_NewRef(group);
+    self->operand = (Operand){cell, offset};
+    self->origin = self->write = NULL;
+    return self;
+}
+
+static bool succeeded(Ticket *ticket) { return ticket->core.settled && !ticket->failure; }
+
+static bool failure_was_raised(Ticket *ticket) {
+    if (!ticket->failure) return false;
+    PyObject *raised = PyObject_GetAttrString(ticket->failure, "raised");
+    if (!raised) PyErr_WriteUnraisable(ticket->failure);
+    Py_XDECREF(raised);
+    return raised == Py_True;
+}
+
+/* Lets go of commands with nothing left to say. A failed write has left the storage as it was, so
+ * that includes one whose error a caller has had. */
+void handle_forget(Handle *self) {
+    if (self->origin && succeeded(self->origin)) Py_CLEAR(self->origin);
+    if (self->write && (succeeded(self->write) || failure_was_raised(self->write)))
+        Py_CLEAR(self->write);
+}
+
+static PyObject *view(Handle *self, PyObject *argument) {
+    int64_t shift = PyLong_AsLongLong(argument);
+    if (shift == -1 && PyErr_Occurred()) return NULL;
+    self->operand.cell->references++;
+    Handle *other = handle_new(self->group, self->operand.cell, self->operand.offset + shift);
+    if (other) {
+        other->origin = (Ticket *)Py_XNewRef(self->origin);
+        other->write = (Ticket *)Py_XNewRef(self->write);
+    }
+    return (PyObject *)other;
+}
+
+static PyObject *pending(Handle *self, PyObject *unused) {
+    Cell *cell = self->operand.cell;
+    Lane *lane = &self->group->core.lanes[cell->writer_lane];
+    Ticket *latest = cell->written > lane->reaped ? queued(lane, cell->written) : NULL;
+    Ticket *candidates[] = {latest, self->write == latest ? NULL : self->write,
+                            self->origin == latest ? NULL : self->origin};
+    PyObject *tickets = PyList_New(0);
+    for (int i = 0; tickets && i < 3; i++)
+        if (candidates[i] && !candidates[i]->core.settled &&
+            PyList_Append(tickets, (PyObject *)candidates[i]) < 0)
+            Py_CLEAR(tickets);
+    return tickets;
+}
+
+static PyObject *shares_storage(Handle *self, PyObject *other) {
+    return PyBool_FromLong(Py_IS_TYPE(other, &HandleType) &&
+                           ((Handle *)other)->operand.cell == self->operand.cell);
+}
+
+static PyObject *get_failure(Handle *self, void *unused) {
+    handle_forget(self);
+    if (self->origin && self->origin->failure) return Py_NewRef(self->origin->failure);
+    if (self->write && self->write->failure) return Py_NewRef(self->write->failure);
+    Py_RETURN_NONE;
+}
+
+static void handle_dealloc(Handle *self) {
+    cell_drop(&self->group->core, self->operand.cell, NULL);
+    Py_XDECREF(self->origin);
+    Py_XDECREF(self->write);
+    Py_DECREF(self->group);
+    PyObject_Free(self);
+}
+
+static PyMethodDef methods[] = {
+    {"view", (PyCFunction)view, METH_O},
+    {"pending", (PyCFunction)pending, METH_NOARGS},
+    {"shares_storage", (PyCFunction)shares_storage, METH_O},
+    {NULL},
+};
+
+static PyMemberDef members[] = {
+    {"offset", T_LONGLONG, offsetof(Handle, operand.offset), READONLY},
+    {NULL},
+};
+
+static PyGetSetDef properties[] = {{"failure", (getter)get_failure}, {NULL}};
+
+PyTypeObject HandleType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "baracuda_actor._lane.Handle",
+    .tp_basicsize = sizeof(Handle),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)handle_dealloc,
+    .tp_methods = methods,
+    .tp_members = members,
+    .tp_getset = properties,
+};

@@ -1,0 +1,120 @@
+/* Programs, and the one place where a lane takes the GIL. */
+#include "py.h"
+
+_Thread_local PyThreadState *lane_thread_state;
+
+static bool prepare(ProgramObject *self) {
+    PyObject *linked = PyObject_CallNoArgs(self->function), *names, *keep;
+    if (!linked) return false;
+    Program *program = &self->core;
+    Py_ssize_t call_bytes, patch_bytes, scratch;
+    if (!PyArg_ParseTuple(linked, "y#y#nOO", &program->calls, &call_bytes, &program->patches,
+                          &patch_bytes, &scratch, &names, &keep)) {
+        Py_DECREF(linked);
+        return false;
+    }
+    self->linked = linked;
+    program->call_count = call_bytes / sizeof(Call);
+    program->patch_count = patch_bytes / sizeof(Patch);
+    program->scratch = scratch;
+    program->prepared = true;
+    return true;
+}
+
+static bool run(ProgramObject *self, Ticket *ticket, const uint64_t *values) {
+    PyObject *pointers = PyTuple_New(ticket->core.operand_count);
+    for (int i = 0; pointers && i < ticket->core.operand_count; i++) {
+        PyObject *pointer = PyLong_FromUnsignedLongLong(values[VALUE_OPERANDS + i]);
+        if (pointer)
+            PyTuple_SET_ITEM(pointers, i, pointer);
+        else
+            Py_CLEAR(pointers);
+    }
+    if (!pointers) return false;
+    PyObject *result = PyObject_CallFunctionObjArgs(self->function, pointers, ticket->values, NULL);
+    Py_DECREF(pointers);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static PyObject *take_exception(void) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback) PyException_SetTraceback(value, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
+
+bool interpret(Command *command, const uint64_t *values) {
+    PyEval_RestoreThread(lane_thread_state);
+    ProgramObject *self = CONTAINER(command->program, ProgramObject, core);
+    Ticket *ticket = ticket_of(command);
+    bool done = self->core.foreign ? prepare(self) : run(self, ticket, values);
+    if (!done) ticket->exception = take_exception();
+    lane_thread_state = PyEval_SaveThread();
+    return done;
+}
+
+static void pack_scalar(char format, PyObject *value, void *words) {
+    if (format == 'q') {
+        int64_t number = PyLong_AsLongLong(value);
+        memcpy(words, &number, sizeof number);
+    } else if (format != 'x') {
+        Py_complex number = PyComplex_AsCComplex(value);
+        float narrow[2] = {number.real, number.imag};
+        double wide[2] = {number.real, number.imag};
+        memcpy(words, format == 'f' ? (void *)narrow : wide,
+               format == 'f' ? sizeof narrow : sizeof wide);
+    }
+}
+
+bool pack_scalars(ProgramObject *self, PyObject *values, Command *command) {
+    for (int i = 0; i < command->scalar_count && !PyErr_Occurred(); i++)
+        pack_scalar(PyBytes_AS_STRING(self->formats)[i], PyList_GET_ITEM(values, i),
+                    command->scalars[i]);
+    return !PyErr_Occurred();
+}
+
+static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    static char *names[] = {"request", "function", "formats", "cost",
+                            "blocks",  "checked",  "in_place", NULL};
+    PyObject *request, *function, *formats = NULL;
+    long long cost = 0;
+    int blocks = 0, checked = 0, in_place = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$SLppp", names, &request, &function,
+                                     &formats, &cost, &blocks, &checked, &in_place))
+        return NULL;
+    ProgramObject *self = (ProgramObject *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->core = (Program){.cost = cost, .blocks = blocks, .checked = checked,
+                           .in_place = in_place, .foreign = formats != NULL};
+    self->request = Py_NewRef(request);
+    self->function = Py_NewRef(function);
+    self->formats = Py_XNewRef(formats);
+    return (PyObject *)self;
+}
+
+static void program_dealloc(ProgramObject *self) {
+    Py_XDECREF(self->request);
+    Py_XDECREF(self->function);
+    Py_XDECREF(self->formats);
+    Py_XDECREF(self->linked);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMemberDef members[] = {
+    {"request", T_OBJECT, offsetof(ProgramObject, request), READONLY},
+    {"linked", T_OBJECT, offsetof(ProgramObject, linked), READONLY},
+    {NULL},
+};
+
+PyTypeObject ProgramType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "baracuda_actor._lane.Program",
+    .tp_basicsize = sizeof(ProgramObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = program_new,
+    .tp_dealloc = (destructor)program_dealloc,
+    .tp_members = members,
+};

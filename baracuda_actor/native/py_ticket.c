@@ -1,0 +1,274 @@
+/* The poster's side of a command: posting it in order, and settling it once it has finished. */
+#include "py.h"
+
+static ProgramObject *program_of(Ticket *ticket) {
+    return CONTAINER(ticket->core.program, ProgramObject, core);
+}
+
+static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, int operands) {
+    int scalars = program->formats ? PyBytes_GET_SIZE(program->formats) : 0;
+    if (scalars > PyList_GET_SIZE(values) || VALUE_OPERANDS + operands + 2 * scalars > MAX_VALUES)
+        return (Ticket *)PyErr_Format(PyExc_ValueError, "too many operands, or too few scalars");
+    Ticket *ticket = (Ticket *)TicketType.tp_alloc(&TicketType, 0);
+    if (!ticket) return NULL;
+    Command *command = &ticket->core;
+    command->program = &((ProgramObject *)Py_NewRef(program))->core;
+    ticket->values = Py_NewRef(values);
+    ticket->arrays = PyMem_Malloc(operands * (sizeof(Operand) + 2 * sizeof(Command *)) +
+                                  scalars * sizeof *command->scalars +
+                                  lane->group->lane_count * sizeof(Position));
+    if (ticket->arrays) {
+        command->position = (Position){lane->index, lane->posted + 1};
+        command->scalar_count = scalars;
+        command->suspect = program->core.checked;
+        command->operands = ticket->arrays;
+        command->scalars = (void *)(command->operands + operands);
+        command->producers = (void *)(command->scalars + scalars);
+        command->waits = (void *)(command->producers + 2 * operands);
+        if (pack_scalars(program, values, command)) return ticket;
+    } else {
+        PyErr_NoMemory();
+    }
+    Py_DECREF(ticket);
+    return NULL;
+}
+
+/* Drops all that the command needed while it was unsettled. */
+static void ticket_clear(Ticket *ticket) {
+    Command *command = &ticket->core;
+    while (command->producer_count) Py_DECREF(ticket_of(command->producers[--command->producer_count]));
+    if (command->program) Py_DECREF(program_of(ticket));
+    command->program = NULL;
+    PyMem_Free(ticket->arrays);
+    ticket->arrays = NULL;
+    Py_CLEAR(ticket->values);
+    Py_CLEAR(ticket->exception);
+}
+
+static void add_wait(Group *group, Command *command, int lane, uint64_t number) {
+    if (lane == command->position.lane || number <= group->lanes[lane].reaped) return;
+    Position *wait = command->waits, *end = wait + command->wait_count;
+    while (wait < end && wait->lane != lane) wait++;
+    if (wait == end) command->wait_count++;
+    if (wait == end || wait->number < number) *wait = (Position){lane, number};
+}
+
+static void add_producer(Command *command, Ticket *producer) {
+    if (!producer) return;
+    Py_INCREF(producer);
+    command->producers[command->producer_count++] = &producer->core;
+    /* A write in place hears from its producers before it starts, so the doubt ends there. */
+    if (producer->core.suspect && !producer->core.settled && !command->program->in_place)
+        command->suspect = true;
+}
+
+/* A read follows the storage's last write, and a write follows its every use. */
+static void add_operand(Group *group, Command *command, Handle *handle, bool writes) {
+    Cell *cell = handle->operand.cell;
+    Position here = command->position;
+    add_producer(command, handle->origin);
+    add_producer(command, handle->write);
+    if (writes) {
+        for (int i = 0; i < group->lane_count; i++) add_wait(group, command, i, cell->used[i]);
+        cell->writer_lane = here.lane;
+        cell->written = here.number;
+    } else {
+        add_wait(group, command, cell->writer_lane, cell->written);
+    }
+    cell->last_lane = here.lane;
+    cell->used[here.lane] = here.number;
+    cell->references++;
+    command->operands[command->operand_count++] = handle->operand;
+}
+
+static PyObject *new_handles(GroupObject *group, PyObject *sizes) {
+    PyObject *handles = PyList_New(PyTuple_GET_SIZE(sizes));
+    for (Py_ssize_t i = 0; handles && i < PyTuple_GET_SIZE(sizes); i++) {
+        size_t size = PyLong_AsSize_t(PyTuple_GET_ITEM(sizes, i));
+        Cell *cell = PyErr_Occurred() ? NULL : cell_new(&group->core, size);
+        Handle *handle = cell ? handle_new(group, cell, 0) : NULL;
+        if (handle)
+            PyList_SET_ITEM(handles, i, (PyObject *)handle);
+        else
+            Py_CLEAR(handles);
+    }
+    return handles || PyErr_Occurred() ? handles : PyErr_NoMemory();
+}
+
+static PyObject *refuse_foreign_handle(void) {
+    PyObject *errors = PyImport_ImportModule("baracuda_protocol.errors");
+    PyObject *kind = errors ? PyObject_GetAttrString(errors, "InvalidRequestError") : NULL;
+    if (kind) PyErr_SetString(kind, "a tensor belongs to another service");
+    Py_XDECREF(kind);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *inputs,
+               PyObject *values, PyObject *sizes) {
+    Group *group = &self->core;
+    Handle **handles = (Handle **)PySequence_Fast_ITEMS(inputs);
+    Py_ssize_t input_count = PyList_GET_SIZE(inputs), output_count = PyTuple_GET_SIZE(sizes);
+    for (Py_ssize_t i = 0; i < input_count; i++) {
+        if (!Py_IS_TYPE(handles[i], &HandleType) || handles[i]->group != self)
+            return refuse_foreign_handle();
+        handle_forget(handles[i]);
+    }
+    if (lane->posted - lane->reaped >= group->capacity) Py_RETURN_NONE;
+    PyObject *outputs = new_handles(self, sizes);
+    Ticket *ticket = outputs ? ticket_new(lane, program, values, input_count + output_count) : NULL;
+    if (!ticket) {
+        Py_XDECREF(outputs);
+        return NULL;
+    }
+    /* Nothing from here on can fail or run Python, so a post is all or nothing. */
+    Command *command = &ticket->core;
+    bool in_place = program->core.in_place && input_count;
+    for (Py_ssize_t i = 0; i < input_count; i++)
+        add_operand(group, command, handles[i], in_place && i == 0);
+    if (in_place) Py_XSETREF(handles[0]->write, (Ticket *)Py_NewRef(ticket));
+    for (Py_ssize_t i = 0; i < output_count; i++) {
+        Handle *output = (Handle *)PyList_GET_ITEM(outputs, i);
+        add_operand(group, command, output, true);
+        output->origin = (Ticket *)Py_NewRef(ticket);
+    }
+    lane->queue[command->position.number % group->capacity] = command;
+    lane->posted++;
+    lane_wake(lane);
+    return outputs;
+}
+
+static PyObject *inherited_failure(Ticket *ticket) {
+    Command *command = &ticket->core;
+    for (int i = 0; i < command->producer_count; i++) {
+        PyObject *failure = ticket_of(command->producers[i])->failure;
+        if (failure && command->program->in_place)
+            return PyObject_CallMethod(failure, "for_write", NULL);
+        if (failure) return Py_NewRef(failure);
+    }
+    return NULL;
+}
+
+/* The ticket's failure, or null with or without an exception. */
+static PyObject *find_failure(Lane *lane, Ticket *ticket, PyObject *explain) {
+    Command *command = &ticket->core;
+    PyObject *failure = inherited_failure(ticket);
+    if (failure || PyErr_Occurred()) return failure;
+    int cause = command->outcome;
+    int64_t detail = command->detail[0];
+    if (command->position.number > lane->completed) {
+        cause = FAULTED;
+    } else if (cause == RAN) {
+        if (!command->program->checked) return NULL;
+        if (!(detail = lane->status[command->position.number % lane->group->capacity])) return NULL;
+        cause = BAD_DATA;
+    }
+    return PyObject_CallFunction(explain, "OiLLO", program_of(ticket), cause, detail,
+                                 command->detail[1], ticket->exception ?: Py_None);
+}
+
+static bool release_waiters(Ticket *ticket, PyObject *waiters) {
+    ticket->core.settled = true;
+    Py_ssize_t end = PyList_GET_SIZE(waiters);
+    bool done = !ticket->waiters || PyList_SetSlice(waiters, end, end, ticket->waiters) == 0;
+    Py_CLEAR(ticket->waiters);
+    return done;
+}
+
+static bool can_settle(Lane *lane) {
+    if (!finished(lane, lane->reaped + 1)) return false;
+    Command *command = &queued(lane, lane->reaped + 1)->core;
+    for (int i = 0; i < command->producer_count; i++)
+        if (!command->producers[i]->settled) return false;
+    return true;
+}
+
+static bool settle_oldest(Lane *lane, PyObject *explain, PyObject *waiters) {
+    Ticket *ticket = queued(lane, lane->reaped + 1);
+    if (!ticket->failure && !(ticket->failure = find_failure(lane, ticket, explain)) &&
+        PyErr_Occurred())
+        return false;
+    if (ticket->failure) ticket->core.failed = true;
+    lane->reaped++;
+    bool done = release_waiters(ticket, waiters);
+    if (ticket->core.suspect) wake_blocked(lane->group);
+    ticket_clear(ticket);
+    Py_DECREF(ticket);
+    return done;
+}
+
+PyObject *reap(GroupObject *self, PyObject *explain) {
+    Group *group = &self->core;
+    PyObject *waiters = PyList_New(0);
+    /* Whatever completes after this store signals again. */
+    group->signalled = false;
+    for (bool progress = waiters != NULL; progress;) {
+        progress = false;
+        for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
+            for (; !group->stopping && can_settle(lane); progress = true) {
+                if (settle_oldest(lane, explain, waiters)) continue;
+                Py_DECREF(waiters);
+                return NULL;
+            }
+        }
+    }
+    return waiters;
+}
+
+/* A lane or the device may still be using these tickets, so they stay in their queues for good. */
+PyObject *abandon(GroupObject *self, PyObject *failure) {
+    Group *group = &self->core;
+    PyObject *waiters = PyList_New(0);
+    for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
+        for (uint64_t number = lane->reaped + 1; waiters && number <= lane->posted; number++) {
+            Ticket *ticket = queued(lane, number);
+            if (!ticket->failure) ticket->failure = Py_NewRef(failure);
+            if (!release_waiters(ticket, waiters)) Py_CLEAR(waiters);
+        }
+    }
+    return waiters;
+}
+
+static PyObject *withdraw(Ticket *self, PyObject *failure) {
+    Claim expected = QUEUED;
+    if (self->failure || !atomic_compare_exchange_strong(&self->core.claim, &expected, WITHDRAWN))
+        Py_RETURN_FALSE;
+    self->failure = Py_NewRef(failure);
+    Py_RETURN_TRUE;
+}
+
+static PyObject *get_waiters(Ticket *self, void *unused) {
+    if (!self->waiters) self->waiters = PyList_New(0);
+    return Py_XNewRef(self->waiters);
+}
+
+static PyObject *get_settled(Ticket *self, void *unused) {
+    return PyBool_FromLong(self->core.settled);
+}
+
+static void ticket_dealloc(Ticket *self) {
+    ticket_clear(self);
+    Py_XDECREF(self->failure);
+    Py_XDECREF(self->waiters);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef methods[] = {{"withdraw", (PyCFunction)withdraw, METH_O}, {NULL}};
+
+static PyMemberDef members[] = {{"failure", T_OBJECT, offsetof(Ticket, failure), READONLY}, {NULL}};
+
+static PyGetSetDef properties[] = {
+    {"waiters", (getter)get_waiters},
+    {"settled", (getter)get_settled},
+    {NULL},
+};
+
+PyTypeObject TicketType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "baracuda_actor._lane.Ticket",
+    .tp_basicsize = sizeof(Ticket),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)ticket_dealloc,
+    .tp_methods = methods,
+    .tp_members = members,
+    .tp_getset = properties,
+};

@@ -1,0 +1,42 @@
+"""What can be set for a service."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MIB = 2**20
+
+
+def _default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "baracuda-actor"
+
+
+class Settings(BaseModel):
+    """The limits and strategies of one service. Sizes are in bytes and times in seconds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    mailbox_size: int = Field(default=65_536, ge=1, le=2**22)
+    """How many unfinished requests each actor holds."""
+    memory_limit: int | None = Field(default=None, ge=1, lt=2**62)
+    """The most that tensors and scratch space may take. By default, all of the device."""
+    staging_size: int = Field(default=64 * MIB, ge=MIB, le=2**34)
+    """Pinned memory for large transfers: half for uploads, and half for downloads."""
+    copy_threads: int = Field(default=8, ge=1, le=64)
+    """How many threads fill or empty that memory, in each direction."""
+    completion: Literal["callback", "event"] = "callback"
+    """Whether the driver's stream callbacks report finished work, or threads waiting on events."""
+    poll_time: float = Field(default=50e-6, ge=0, le=0.01)
+    """How long a lane, or a lone awaiter, polls a GPU before it sleeps."""
+    close_timeout: float = Field(default=30.0, ge=0)
+    """How long closing waits for posted work before it fails the rest."""
+    cache_dir: Path | None = Field(default_factory=_default_cache_dir)
+    """Where compiled kernels are kept between processes. None keeps them in memory only."""
+    cache_size: int = Field(default=1024 * MIB, ge=1)
+    """The size at which that folder drops the kernels that were read least recently."""
+    plan_cache_size: int = Field(default=4096, ge=1)
+    """How many plans are kept."""
+    fft_plan_cache_size: int = Field(default=256, ge=1)
+    """How many FFT plans are kept, apart from those. They hold device memory of their own."""

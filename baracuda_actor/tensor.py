@@ -1,0 +1,158 @@
+"""A value on the device, which may not have been computed yet."""
+
+import operator
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+import numpy as np
+
+import baracuda_protocol as messages
+from baracuda_protocol import in_place
+from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.operand import Operand
+from baracuda_protocol.views import Subscript
+
+if TYPE_CHECKING:
+    from baracuda_actor.staging import Array
+
+
+class Owner(Protocol):
+    """Whatever a tensor's handle means something to."""
+
+    device: str
+
+    def submit(self, request: messages.Request) -> Any: ...
+    def assign(self, tensor: "Tensor", part: "Tensor", value: Operand | complex) -> None: ...
+    def done(self, tensor: "Tensor") -> bool: ...
+    async def ready(self, tensor: "Tensor") -> "Tensor": ...
+    async def download(self, tensor: "Tensor", out: "Array | None") -> "Array": ...
+
+
+def _unary(message: Callable[[Any], messages.Request]) -> Callable[["Tensor"], "Tensor"]:
+    return lambda self: self.owner.submit(message(self))
+
+
+_Method = Callable[["Tensor", "Tensor | complex"], "Tensor"]
+
+
+def _binary(message: Callable[[Any, Any], messages.Request]) -> _Method:
+    return lambda self, other: self.owner.submit(message(self, other))
+
+
+def _reflected(message: Callable[[Any, Any], messages.Request]) -> _Method:
+    return lambda self, other: self.owner.submit(message(other, self))
+
+
+def _equality(message: Callable[[Any, Any], messages.Request]) -> Callable[["Tensor", Any], Any]:
+    """Comparing with an unrelated object, as a container might, is not a request."""
+
+    def compare(self: "Tensor", other: Any) -> Any:
+        related = isinstance(other, Operand | int | float | complex | np.generic | np.ndarray)
+        return self.owner.submit(message(self, other)) if related else NotImplemented
+
+    return compare
+
+
+class Tensor(Operand):
+    """Has its `shape`, `dtype` and `strides` at once, and is a valid input while still pending.
+
+    `await tensor` gives it back when it is ready, or raises the error of whatever it came from.
+    """
+
+    __slots__ = ()
+    owner: Owner
+
+    def __await__(self) -> Generator[Any, None, "Tensor"]:
+        return self.owner.ready(self).__await__()
+
+    def done(self) -> bool:
+        """Whether awaiting it would return, or raise, without waiting."""
+        return self.owner.done(self)
+
+    async def numpy(self, out: "Array | None" = None) -> "Array":
+        """A copy on the host, in `out` if that is given."""
+        return await self.owner.download(self, out)
+
+    async def item(self) -> Any:
+        """Its one element, as a Python number."""
+        if self.layout.size != 1:
+            raise InvalidRequestError(f"a tensor of shape {self.shape} is not a single number")
+        return (await self.numpy()).item()
+
+    @property
+    def T(self) -> "Tensor":
+        """A view with the dimensions reversed."""
+        view: Tensor = self.owner.submit(messages.Permute(self, [*reversed(range(self.ndim))]))
+        return view
+
+    @property
+    def mT(self) -> "Tensor":
+        """A view with the last two dimensions swapped."""
+        view: Tensor = self.owner.submit(messages.Transpose(self, -2, -1))
+        return view
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        items = index if isinstance(index, tuple) else (index,)
+        view: Tensor = self.owner.submit(Subscript(self, tuple(map(_index_item, items))))
+        return view
+
+    def __setitem__(self, index: Any, value: "Tensor | complex") -> None:
+        part = self[index]
+        while isinstance(value, Tensor) and value.ndim > part.ndim and value.shape[0] == 1:
+            value = value[0]
+        self.owner.assign(self, part, value)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        state = "done" if self.done() else "pending"
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, {self.owner.device}, {state})"
+
+    def _refuse_number(self) -> NoReturn:
+        raise TypeError("a tensor's value is on the device; use `await tensor.item()`")
+
+    __bool__ = __int__ = __float__ = __complex__ = _refuse_number
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a tensor's values are on the device; use `await tensor.numpy()`")
+
+    # NumPy's scalars then leave their operators to the reflected methods below.
+    __array_ufunc__ = None
+
+    __neg__, __abs__ = _unary(messages.Neg), _unary(messages.Abs)
+    __matmul__ = _binary(messages.Matmul)
+    __rmatmul__ = _reflected(messages.Matmul)
+    __add__, __radd__ = _binary(messages.Add), _reflected(messages.Add)
+    __sub__, __rsub__ = _binary(messages.Sub), _reflected(messages.Sub)
+    __mul__, __rmul__ = _binary(messages.Mul), _reflected(messages.Mul)
+    __truediv__, __rtruediv__ = _binary(messages.Div), _reflected(messages.Div)
+    __floordiv__, __rfloordiv__ = _binary(messages.FloorDivide), _reflected(messages.FloorDivide)
+    __mod__, __rmod__ = _binary(messages.Remainder), _reflected(messages.Remainder)
+    __pow__, __rpow__ = _binary(messages.Pow), _reflected(messages.Pow)
+    __lt__, __le__ = _binary(messages.Lt), _binary(messages.Le)
+    __gt__, __ge__ = _binary(messages.Gt), _binary(messages.Ge)
+    __eq__, __ne__ = _equality(messages.Eq), _equality(messages.Ne)
+    __hash__ = object.__hash__
+    __iadd__, __isub__ = _binary(in_place.AddInPlace), _binary(in_place.SubInPlace)
+    __imul__, __itruediv__ = _binary(in_place.MulInPlace), _binary(in_place.DivInPlace)
+    __ifloordiv__ = _binary(in_place.FloorDivideInPlace)
+    __imod__, __ipow__ = _binary(in_place.RemainderInPlace), _binary(in_place.PowInPlace)
+
+
+def _index_item(item: Any) -> Any:
+    if item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        return item.start, item.stop, item.step
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    raise InvalidRequestError(
+        f"an index is made of integers, slices, None and ..., not {type(item).__name__}; "
+        "`ops.embedding` looks up rows by a tensor"
+    )

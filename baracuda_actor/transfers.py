@@ -1,0 +1,188 @@
+"""Uploads and downloads.
+
+A small array goes through a pinned slot, and a pinned one needs no staging: either is one native
+copy. Any other is handed to the conveyor of the upload or the download lane.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from baracuda_actor._lane import Handle, Program
+from baracuda_actor.jobs import Programs
+from baracuda_actor.lanes import ACTORS, DOWNLOAD, SMALL_COPIES, UPLOAD, Lanes
+from baracuda_actor.pinned import is_pinned
+from baracuda_actor.program import Assembler, Linked
+from baracuda_actor.settings import Settings
+from baracuda_actor.staging import Array, Conveyor, Slots
+from baracuda_actor.tensor import Tensor
+from baracuda_protocol import Cast, Contiguous, Request, dtypes
+from baracuda_protocol.dtypes import DType
+from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.layout import Layout
+
+if TYPE_CHECKING:
+    from baracuda_actor.dispatcher import Dispatcher
+
+_SLOT_COPY_COST = 10_000
+_UNKNOWN_COST = 10**9
+
+
+class Upload(Request):
+    """Names a transfer in errors."""
+
+
+class Download(Request):
+    """Names a transfer in errors."""
+
+
+class Transfers:
+    """Creating this pins memory, so it blocks."""
+
+    def __init__(self, dispatcher: "Dispatcher", lanes: Lanes, settings: Settings) -> None:
+        self._dispatcher = dispatcher
+        self._lanes = lanes
+        self._slots = Slots(lanes.backend)
+        sizing = (settings.staging_size // 2, settings.copy_threads)
+        self._up = Conveyor(lanes.backend, UPLOAD, *sizing)
+        self._down = Conveyor(lanes.backend, DOWNLOAD, *sizing)
+        self._staged_upload = Program(Upload(), self._up.upload, blocks=True)
+        self._staged_download = Program(Download(), self._down.download, blocks=True)
+        self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
+        self._downloads = Programs(lambda lane: _direct_copy(Download(), lanes, lane))
+
+    async def upload(self, data: Any, dtype: DType | None) -> Tensor:
+        self._lanes.check_open()
+        array = _host_array(data)
+        dtype = dtypes.named(dtypes.name_of(array.dtype)) if dtype is None else dtype
+        if array.dtype.kind == "c" and not dtypes.is_complex(dtype):
+            raise InvalidRequestError(f"upload: {dtype} would lose the imaginary parts")
+        name = dtypes.name_of(dtype)
+        if name in dtypes.NIBBLES or (name in dtypes.FLOAT8 and array.dtype != dtype):
+            # The device packs and saturates, which NumPy does not.
+            wide = await self._upload(array, dtypes.named("float32"), isinstance(data, np.memmap))
+            narrow: Tensor = await self._dispatcher.send(Cast(wide, dtype))
+            return narrow
+        return await self._upload(array, dtype, isinstance(data, np.memmap))
+
+    async def _upload(self, array: Array, dtype: DType, on_disk: bool) -> Tensor:
+        layout = Layout.dense(array.shape, dtype).checked()
+        size = layout.nbytes
+        slot = None if on_disk else self._slots.take(size)
+        if slot is not None and self._lanes.has_room(SMALL_COPIES):
+            np.copyto(slot.array(array.shape, dtype), array, casting="unsafe")
+            program, values = self._uploads[SMALL_COPIES], [slot.address, size, slot]
+            (handle,) = self._lanes.post(SMALL_COPIES, program, [], values, (size,))
+            return Tensor(layout, handle, self._dispatcher)
+        if _needs_no_staging(array, dtype):
+            program, values = self._uploads[UPLOAD], [array.ctypes.data, size, array]
+        else:
+            program, values = self._staged_upload, [array, dtype]
+        await self._lanes.wait_for_room(UPLOAD)
+        (handle,) = await self._run(UPLOAD, program, [], values, (size,))
+        return Tensor(layout, handle, self._dispatcher)
+
+    async def download(self, tensor: Tensor, out: Array | None) -> Array:
+        self._lanes.check_open()
+        if out is None:
+            out = np.empty(tensor.shape, tensor.dtype)
+        elif not _can_hold(out, tensor):
+            raise InvalidRequestError(
+                f"out must be a writable array of shape {tensor.shape} and dtype {tensor.dtype}"
+            )
+        if dtypes.name_of(tensor.dtype) in dtypes.NIBBLES:
+            unpacked = await self._dispatcher.send(Cast(tensor, "int8"))
+            np.copyto(out, await self.download(unpacked, None), casting="unsafe")
+        elif tensor.layout.is_contiguous:
+            await self._download(tensor, out)
+        else:
+            await self._download(await self._dispatcher.send(Contiguous(tensor)), out)
+        return out
+
+    async def _download(self, tensor: Tensor, out: Array) -> None:
+        # Right behind its producer, a small copy needs no wait of its own. Anywhere else it is
+        # posted once its source is ready, so that it never holds up other copies.
+        lane = self._lanes.group.follow([tensor.handle], len(ACTORS), SMALL_COPIES)
+        if lane == SMALL_COPIES or not self._lanes.has_room(lane):
+            await tensor
+            lane = SMALL_COPIES
+        slot = self._slots.take(out.nbytes)
+        if slot is not None and self._lanes.has_room(lane):
+            values = [slot.address, out.nbytes, slot]
+            await self._run(lane, self._downloads[lane], [_start(tensor)], values, ())
+            np.copyto(out, slot.array(out.shape, out.dtype))
+            return
+        await tensor
+        if _needs_no_staging(out, tensor.dtype):
+            program, values = self._downloads[DOWNLOAD], [out.ctypes.data, out.nbytes, out]
+        else:
+            program, values = self._staged_download, [out, tensor.dtype]
+        await self._lanes.wait_for_room(DOWNLOAD)
+        await self._run(DOWNLOAD, program, [_start(tensor)], values, ())
+
+    async def _run(
+        self,
+        lane: int,
+        program: Program,
+        inputs: list[Handle],
+        values: list[Any],
+        sizes: tuple[int, ...],
+    ) -> list[Handle]:
+        outputs = self._lanes.post(lane, program, inputs, values, sizes)
+        ticket = self._lanes.group.ticket(lane, -1)
+        assert ticket is not None
+        with self._dispatcher.withdrawing(ticket):
+            await self._lanes.wait(ticket)
+        if ticket.failure is not None:
+            raise ticket.failure.error()
+        return outputs
+
+    def close(self) -> None:
+        """This blocks."""
+        self._up.close()
+        self._down.close()
+        self._slots.close()
+
+
+def _direct_copy(request: Request, lanes: Lanes, lane: int) -> Program:
+    """One copy, whose values are the host address and the size."""
+
+    def prepare() -> Linked:
+        assembler = Assembler(operands=1)
+        device, host, size = assembler.operand(0), assembler.scalar(0), assembler.scalar(1)
+        ends = (device, host) if isinstance(request, Upload) else (host, device)
+        backend = lanes.backend
+        assembler.call("the copy", backend.copy_function, *ends, size, backend.stream(lane))
+        return assembler.link()
+
+    cost = _UNKNOWN_COST if lane in (UPLOAD, DOWNLOAD) else _SLOT_COPY_COST
+    return Program(request, prepare, formats=b"qq", cost=cost)
+
+
+def _host_array(data: Any) -> Array:
+    if isinstance(data, Tensor):
+        raise InvalidRequestError("upload: this is a tensor already")
+    if hasattr(data, "mask") and np.ma.is_masked(data):
+        raise InvalidRequestError("upload: masked values have no meaning here; use `.filled(x)`")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InvalidRequestError(f"upload: the rows do not form an array: {error}") from None
+    if array.dtype.kind not in "biufc" and dtypes.name_of(array.dtype) not in dtypes.STORABLE:
+        raise InvalidRequestError(f"upload: expected numbers, but the dtype is {array.dtype}")
+    return array
+
+
+def _needs_no_staging(array: Array, dtype: DType) -> bool:
+    return array.dtype == dtype and array.flags.c_contiguous and is_pinned(array)
+
+
+def _can_hold(out: object, tensor: Tensor) -> bool:
+    if not isinstance(out, np.ndarray):
+        return False
+    return out.flags.writeable and (out.shape, out.dtype) == (tensor.shape, tensor.dtype)
+
+
+def _start(tensor: Tensor) -> Handle:
+    handle: Handle = tensor.handle.view(tensor.layout.byte_offset)
+    return handle

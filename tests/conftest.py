@@ -1,0 +1,44 @@
+"""Every test that takes `gpu` or `device` runs on the backend that `--device` chooses."""
+
+import pytest
+
+import baracuda_actor as ba
+from baracuda_actor.backend import count_gpus
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["auto", "cpu", "cuda"],
+        default="auto",
+        help="auto takes the GPU if there is one; cuda fails without one",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: can happen only on a GPU")
+    asked = config.getoption("--device")
+    has_gpu = asked != "cpu" and count_gpus() > 0
+    if asked == "cuda" and not has_gpu:
+        raise pytest.UsageError("--device cuda was given, but there is no GPU")
+    config.option.device = "cuda" if has_gpu else "cpu"
+
+
+def pytest_report_header(config):
+    return f"device: {config.option.device}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and item.config.option.device != "cuda":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return pytestconfig.option.device
+
+
+@pytest.fixture
+async def gpu(device):
+    async with ba.Service(device) as service:
+        yield service
