@@ -31,7 +31,8 @@ class Job:
 
     def __init__(self, request: Request, layouts: Sequence[Layout], programs: Programs) -> None:
         self.layouts = () if request.in_place else tuple(layouts)
-        self.sizes = tuple(layout.nbytes for layout in self.layouts)
+        # Whole words, because 4-bit values are written a word at a time.
+        self.sizes = tuple((layout.nbytes + 3) // 4 * 4 for layout in self.layouts)
         self.programs = programs
         self.follows_data = request.family not in _LIBRARY_LANES
         own = lanes.ATTENTION if request.family == "attention" else lanes.ELEMENTWISE

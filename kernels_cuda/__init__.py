@@ -1,0 +1,1 @@
+"""CUDA C++ kernels, and the planners that turn a message into calls to them and to libraries."""

@@ -1,0 +1,1 @@
+"""The CUDA backend. Importing it needs the cu13 extra."""

@@ -1,0 +1,186 @@
+"""One GPU: its memory pool, and each lane's streams, events and handles."""
+
+import contextlib
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from baracuda_actor import _lane
+from baracuda_actor.cuda import blas, fft, solver  # noqa: F401 - each registers how it is linked
+from baracuda_actor.cuda.driver import address_of, call, describe
+from baracuda_actor.cuda.kernels import Kernels
+from baracuda_actor.cuda.libraries import Handles, load_libraries
+from baracuda_actor.cuda.linker import Linker
+from baracuda_actor.program import Linked
+from baracuda_actor.settings import Settings
+from baracuda_protocol import Request
+from baracuda_protocol.errors import BaracudaError
+from baracuda_protocol.layout import Layout
+from kernels_cuda import planning
+from kernels_cuda.compiler import Compiler
+from kernels_cuda.plan import Plan
+
+MIN_CAPABILITY = (8, 0)
+
+_LANE_FUNCTIONS = (  # In the order of the native `Driver`.
+    "cuMemAllocFromPoolAsync",
+    "cuMemFreeAsync",
+    "cuMemPoolTrimTo",
+    "cuEventRecord",
+    "cuEventQuery",
+    "cuEventSynchronize",
+    "cuStreamWaitEvent",
+    "cuStreamQuery",
+    "cuStreamAddCallback",
+)
+
+# Rough rates, which only have to tell a quick command from a slow one.
+_NANOSECONDS_A_CALL = 3000
+_BYTES_A_NANOSECOND = 1000
+_FLOPS_A_NANOSECOND = 20_000
+
+
+class CudaBackend:
+    def __init__(self, ordinal: int, settings: Settings, lane_count: int) -> None:
+        self.device = f"cuda:{ordinal}"
+        call(driver.cuInit, 0)
+        gpu = call(driver.cuDeviceGet, ordinal)
+        compiler = Compiler(_architecture(gpu), settings.cache_dir, settings.cache_size)
+        # The context is kept for good: loaded kernels and pinned arrays outlive a service.
+        self._context = call(driver.cuDevicePrimaryCtxRetain, gpu)
+        self.enter_thread()
+        load_libraries()
+        self.memory_size = int(call(driver.cuDeviceTotalMem, gpu))
+        self.copy_function = address_of("cuMemcpyAsync")
+        self._kernels = Kernels(ordinal, compiler)
+        self._streams: list[int] = []
+        self._handles: list[Handles] = []
+        with contextlib.ExitStack() as self._owned:
+            pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
+            self.driver = _words([*map(address_of, _LANE_FUNCTIONS), pool])
+            ring = 8 * settings.mailbox_size
+            status, free = self.pin(ring * lane_count)
+            self._owned.callback(free)
+            uses_callbacks = settings.completion == "callback"
+            rings = range(status, status + ring * lane_count, ring)
+            self.lanes = b"".join(self._add_lane(start, uses_callbacks) for start in rings)
+            self._owned = self._owned.pop_all()
+
+    def _own(self, resource: Any, destroy: Any) -> int:
+        self._owned.callback(destroy, resource)
+        return int(resource)
+
+    def _add_stream(self) -> int:
+        stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._streams.append(self._own(stream, driver.cuStreamDestroy))
+        return self._streams[-1]
+
+    def _add_lane(self, status: int, uses_callbacks: bool) -> bytes:
+        self._handles.append(Handles(self._add_stream()))
+        self._owned.callback(self._handles[-1].close)
+        side_stream = self._add_stream() if uses_callbacks else 0
+        flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        if not uses_callbacks:  # A watcher would otherwise spin while it waits.
+            flags |= driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC
+        events = [
+            self._own(call(driver.cuEventCreate, flags), driver.cuEventDestroy)
+            for _ in range(_lane.MAX_MARKS)
+        ]
+        return _words([self._handles[-1].stream, side_stream, status, *events])
+
+    def enter_thread(self) -> None:
+        call(driver.cuCtxSetCurrent, self._context)
+
+    def stream(self, lane: int) -> int:
+        return self._handles[lane].stream
+
+    def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], _lane.Program]:
+        plan = planning.plan(request, results)
+        for kernel in plan.kernels():
+            self._kernels.request(kernel)
+        operands = len(request.tensors()) + (0 if request.in_place else len(results))
+
+        def program(lane: int) -> _lane.Program:
+            def link() -> Linked:
+                return Linker(plan, operands, self._handles[lane], self._kernels).link()
+
+            return _lane.Program(
+                request,
+                link,
+                formats=plan.formats,
+                cost=_cost(plan),
+                blocks=request.family == "solver",
+                checked=plan.checked,
+                in_place=request.in_place,
+            )
+
+        return program
+
+    def copy(self, to: int, source: int, size: int, lane: int) -> None:
+        call(driver.cuMemcpyAsync, to, source, size, self.stream(lane))
+        call(driver.cuStreamSynchronize, self.stream(lane))
+
+    def pin(self, size: int) -> tuple[int, Callable[[], None]]:
+        self.enter_thread()
+        flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+        address, context = int(call(driver.cuMemHostAlloc, size, flags)), self._context
+
+        def free() -> None:
+            driver.cuCtxSetCurrent(context)
+            driver.cuMemFreeHost(address)
+
+        return address, free
+
+    def describe_fault(self, code: int) -> str:
+        return describe(code)
+
+    def wait_idle(self) -> None:
+        for stream in self._streams:
+            driver.cuStreamSynchronize(stream)
+
+    def close(self) -> None:
+        self._kernels.close()
+        self.wait_idle()
+        self._owned.close()
+
+
+def _architecture(gpu: Any) -> str:
+    names = driver.CUdevice_attribute
+    major = call(
+        driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu
+    )
+    minor = call(
+        driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu
+    )
+    if (major, minor) < MIN_CAPABILITY:
+        raise BaracudaError(f"the GPU has compute capability {major}.{minor}, but 8.0 is needed")
+    if call(driver.cuDriverGetVersion) < 13_000:
+        raise BaracudaError(
+            "the NVIDIA driver is too old for CUDA 13; install version 580 or later"
+        )
+    return f"sm_{major}{minor}"
+
+
+def _create_pool(ordinal: int) -> Any:
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = ordinal
+    pool, names = call(driver.cuMemPoolCreate, properties), driver.CUmemPool_attribute
+    keep_all = driver.cuuint64_t(2**64 - 1)
+    call(driver.cuMemPoolSetAttribute, pool, names.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, keep_all)
+    # That kind of reuse makes one stream wait for another.
+    unordered = names.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES
+    call(driver.cuMemPoolSetAttribute, pool, unordered, 0)
+    return pool
+
+
+def _cost(plan: Plan) -> int:
+    work = plan.bytes_moved // _BYTES_A_NANOSECOND + plan.flops // _FLOPS_A_NANOSECOND
+    return min(_NANOSECONDS_A_CALL * len(plan.calls) + work, 10**12)
+
+
+def _words(values: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(values)}Q", *values)

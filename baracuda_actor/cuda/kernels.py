@@ -1,0 +1,53 @@
+"""Gets kernels ready: compiled in helper threads, and then loaded by the lane that needs them."""
+
+import os
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from cuda.bindings import driver
+
+from baracuda_actor.cuda.driver import call
+from kernels_cuda.compiler import Compiler
+from kernels_cuda.kernel import Kernel, source_of
+
+_MAX_COMPILERS = 8
+
+_loaded: dict[tuple[int, Kernel], int] = {}
+"""By device. Unloading would stall it, and the templates have only so many instances."""
+
+
+class Kernels:
+    def __init__(self, ordinal: int, compiler: Compiler) -> None:
+        self._ordinal = ordinal
+        self._compiler = compiler
+        workers = min(len(os.sched_getaffinity(0)), _MAX_COMPILERS)
+        self._pool = ThreadPoolExecutor(workers, "baracuda-compile")
+        self._cubins: dict[Kernel, Future[bytes]] = {}
+        self._loading = threading.Lock()
+
+    def request(self, kernel: Kernel) -> None:
+        """Starts compiling, so that the kernels of a chain of ops compile side by side."""
+        if (self._ordinal, kernel) not in _loaded and kernel not in self._cubins:
+            self._cubins[kernel] = self._pool.submit(self._compiler.cubin, source_of([kernel]))
+
+    def function(self, kernel: Kernel) -> int:
+        """The `CUfunction` of a kernel that was requested. This blocks."""
+        key = (self._ordinal, kernel)
+        if key not in _loaded:
+            cubin = self._cubins[kernel].result()
+            with self._loading:
+                if key not in _loaded:
+                    _loaded[key] = _load(kernel, cubin)
+        return _loaded[key]
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _load(kernel: Kernel, cubin: bytes) -> int:
+    module = call(driver.cuModuleLoadData, cubin)
+    function = call(driver.cuModuleGetFunction, module, kernel.name.encode())
+    if kernel.shared:
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call(driver.cuFuncSetAttribute, function, limit, kernel.shared)
+    return int(function)

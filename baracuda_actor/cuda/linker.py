@@ -1,0 +1,81 @@
+"""Turns a plan's calls into one lane's foreign calls. It runs on that lane, once for each plan."""
+
+import struct
+from collections.abc import Callable
+from functools import cache, partial, singledispatch
+
+from baracuda_actor import _lane
+from baracuda_actor.cuda import driver, libraries
+from baracuda_actor.cuda.kernels import Kernels
+from baracuda_actor.cuda.libraries import Handles
+from baracuda_actor.program import Assembler, Linked, Slot
+from baracuda_actor.program import Word as NativeWord
+from kernels_cuda.calls import SCRATCH, STATUS, Launch, Pointer, ScalarWord, Word
+from kernels_cuda.plan import Plan
+
+_RESERVED_VALUES = {SCRATCH: _lane.VALUE_SCRATCH, STATUS: _lane.VALUE_STATUS}
+
+
+class Linker:
+    def __init__(self, plan: Plan, operands: int, handles: Handles, kernels: Kernels) -> None:
+        self.handles = handles
+        self.kernels = kernels
+        self.assembler = Assembler(operands)
+        self._plan = plan
+        self._workspace = 0
+
+    def link(self) -> Linked:
+        self.handles.destroy_dropped()
+        for call in self._plan.calls:
+            emit(call, self)
+        return self.assembler.link(self._plan.scratch + self._workspace)
+
+    def call(self, function: str, *arguments: Word) -> None:
+        """Adds a call to a function of a library."""
+        address = libraries.address_of(function)
+        self.assembler.call(function, address, *map(self._resolve, arguments))
+
+    def block(self, *words: Word) -> int:
+        """The address of these words, for an argument that is passed by reference."""
+        return self.assembler.block([self._resolve(word) for word in words])
+
+    def workspace(self, size: int) -> Word:
+        """Device memory for one call, after the plan's own scratch space."""
+        self._workspace = max(self._workspace, size)
+        return Pointer(SCRATCH, self._plan.scratch) if size else 0
+
+    def own(self, resource: int, destroy: Callable[[int], object]) -> int:
+        """Ties a library's descriptor or plan to the life of the program."""
+        self.assembler.keep(self.handles.lease(partial(destroy, resource)))
+        return resource
+
+    def _resolve(self, word: Word) -> NativeWord:
+        if isinstance(word, Pointer):
+            if word.slot in _RESERVED_VALUES:
+                return Slot(_RESERVED_VALUES[word.slot], word.offset)
+            return self.assembler.operand(*word)
+        if isinstance(word, ScalarWord):
+            return self.assembler.scalar(*word)
+        return (
+            int.from_bytes(struct.pack("<d", word), "little") if type(word) is float else int(word)
+        )
+
+
+@singledispatch
+def emit(call: object, linker: Linker) -> None:
+    """Adds the foreign calls for one call of a plan. Each library registers its own."""
+    raise TypeError(f"no library runs {type(call).__name__}")
+
+
+@cache
+def _launch_function() -> int:
+    return driver.address_of("cuLaunchKernel")
+
+
+@emit.register
+def _launch(call: Launch, linker: Linker) -> None:
+    kernel = call.kernel
+    function, parameters = linker.kernels.function(kernel), linker.block(linker.block(*call.words))
+    geometry = (call.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared)
+    arguments = (function, *geometry, linker.handles.stream, parameters, 0)
+    linker.assembler.call(f"launching {kernel.name}", _launch_function(), *arguments)

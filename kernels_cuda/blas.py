@@ -1,0 +1,134 @@
+"""Plans matrix products on cuBLASLt.
+
+cuBLAS is column-major, and so sees a row-major matrix as its transpose. It is therefore asked for
+`out.T = right.T @ left.T`, which also lays the bias along the rows, as its epilogues need.
+"""
+
+import itertools
+import math
+import operator
+from typing import Literal
+
+from baracuda_protocol import Linear, Matmul, dtypes
+from baracuda_protocol.layout import ALIGNMENT, Layout, broadcast_shapes
+from kernels_cuda.calls import Gemm, Matrix, Pointer
+from kernels_cuda.geometry import coalesced
+from kernels_cuda.map import Input, dense_copy, fill, map_into
+from kernels_cuda.plan import Buffer, Builder, Constant, planner
+
+MAX_BATCH = 65_535
+MAX_CALLS = 64
+"""A batch that one stride cannot describe takes several calls. Past this many, it is copied."""
+
+_Activation = Literal["Identity", "Relu", "GeluTanh"]
+_IN_EPILOGUE: dict[str, _Activation] = {"Relu": "Relu", "GeluTanh": "GeluTanh"}
+
+
+@planner.register
+def _matmul(request: Matmul, builder: Builder) -> None:
+    left, right = builder.tensor(request.input), builder.tensor(request.other)
+    left = left if left.layout.ndim > 1 else left.view(left.layout.insert(0))
+    right = right if right.layout.ndim > 1 else right.view(right.layout.insert(1))
+    _multiply(builder, left, right, request.tf32)
+
+
+@planner.register
+def _linear(request: Linear, builder: Builder) -> None:
+    (out,), function = builder.results, request.function()
+    rows, weight = builder.tensor(request.input), builder.tensor(request.weight)
+    rows = rows if rows.layout.ndim > 1 else rows.view(rows.layout.insert(0))
+    columns = weight.layout.swap(0, 1) if weight.layout.ndim > 1 else weight.layout.insert(1)
+    bias = None if request.bias is None else builder.tensor(request.bias)
+
+    has_epilogue = columns.shape[0] > 0 and dtypes.name_of(out.dtype) != "float64"
+    fuses_bias = bias is None or (has_epilogue and _is_bias_row(bias.layout, columns.shape[1]))
+    fused = _IN_EPILOGUE.get(function, "Identity") if has_epilogue and fuses_bias else "Identity"
+    pointer = bias.pointer if bias is not None and fuses_bias else None
+    _multiply(builder, rows, weight.view(columns), request.tf32, pointer, fused)
+    if bias is not None and not fuses_bias:
+        inputs: list[Input] = [out, bias, Constant.of(1, out.dtype)]
+        map_into(builder, out, "Add", inputs)
+    if fused != function:
+        map_into(builder, out, function, [out])
+
+
+def _is_bias_row(bias: Layout, length: int) -> bool:
+    return bias.shape == (length,) and bias.is_contiguous and bias.byte_offset % ALIGNMENT == 0
+
+
+def _multiply(
+    builder: Builder,
+    left: Buffer,
+    right: Buffer,
+    tf32: bool,
+    bias: Pointer | None = None,
+    activation: _Activation = "Identity",
+) -> None:
+    (out,), (rows, inner) = builder.results, left.layout.shape[-2:]
+    if inner == 0:
+        fill(builder, out, 0)
+        return
+    builder.flops += 2 * out.layout.size * inner
+    left, right = _readable(builder, left), _readable(builder, right)
+    if math.prod(right.layout.shape[:-2]) == 1:  # Then the whole batch can be more rows.
+        tall = left.layout.reshape((left.layout.size // inner, inner))
+        if tall is not None and _leading(tall) is not None:
+            left, rows = left.view(tall), tall.shape[0]
+    batch = broadcast_shapes(left.layout.shape[:-2], right.layout.shape[:-2])
+    out = out.view(Layout.dense((*batch, rows, right.layout.shape[-1]), out.dtype))
+    buffers = [x.view(x.layout.broadcast_to(batch + x.layout.shape[-2:])) for x in (right, left)]
+
+    sizes = _batches([*buffers, out])[0].shape
+    if math.prod(sizes) // max(sizes) > MAX_CALLS:
+        buffers = [dense_copy(builder, buffer) for buffer in buffers]
+    for count, (a, b, d) in _strided_batches([*buffers, out]):
+        builder.add(Gemm(out.dtype, count, a, b, d, tf32, bias, activation))
+
+
+def _leading(layout: Layout) -> tuple[int, bool] | None:
+    """cuBLAS's leading dimension for the last two dimensions, and whether it must transpose."""
+    for transposed, matrix in enumerate((layout, layout.swap(-2, -1))):
+        (rows, columns), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
+        if (across == 1 or columns == 1) and (down >= columns or rows == 1):
+            return (down if rows > 1 else columns), bool(transposed)
+    return None
+
+
+def _readable(builder: Builder, buffer: Buffer) -> Buffer:
+    usable = _leading(buffer.layout) is not None and min(buffer.layout.strides) >= 0
+    return buffer if usable else dense_copy(builder, buffer)
+
+
+def _batches(buffers: list[Buffer]) -> list[Layout]:
+    return coalesced(*(x.layout.take(range(x.layout.ndim - 2)) for x in buffers))
+
+
+def _strided_batches(buffers: list[Buffer]) -> list[tuple[int, list[Matrix]]]:
+    """Covers the batch with runs along its longest dimension."""
+    batches = _batches(buffers)
+    sizes = batches[0].shape
+    longest = sizes.index(max(sizes))
+    ranges = [range(0, size, MAX_BATCH if d == longest else 1) for d, size in enumerate(sizes)]
+    runs = []
+    for corner in itertools.product(*ranges):
+        count = min(sizes[longest] - corner[longest], MAX_BATCH)
+        matrices = [
+            _matrix(
+                buffer,
+                sum(map(operator.mul, corner, batch.strides)),
+                batch.strides[longest] * (count > 1),
+            )
+            for buffer, batch in zip(buffers, batches, strict=True)
+        ]
+        runs.append((count, matrices))
+    return runs
+
+
+def _matrix(buffer: Buffer, skip: int, batch_stride: int) -> Matrix:
+    found = _leading(buffer.layout)
+    assert found is not None
+    (leading, transposed), size = found, buffer.dtype.itemsize
+    rows, columns = buffer.layout.shape[-2:] if transposed else buffer.layout.shape[:-3:-1]
+    pointer = buffer.pointer.moved(skip * size)
+    alignment = math.gcd(ALIGNMENT, pointer.offset, batch_stride * size, leading * size)
+    return Matrix(pointer, rows, columns, leading, transposed, batch_stride, alignment)

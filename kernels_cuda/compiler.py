@@ -1,0 +1,89 @@
+"""NVRTC, behind a cache on disk. It needs no GPU, and compiling releases the GIL."""
+
+import contextlib
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+from cuda.core.utils import FileStreamProgramCache
+
+from baracuda_protocol.errors import CompileError
+
+logger = logging.getLogger("baracuda_actor")
+
+DEVICE_CODE = Path(__file__).with_name("device")
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+class Compiler:
+    def __init__(
+        self, architecture: str, cache_dir: Path | None = None, cache_size: int | None = None
+    ) -> None:
+        runtime, cccl = _header_folder("cudart"), _header_folder("cccl")
+        options = [f"--gpu-architecture={architecture}", "--std=c++20", "-default-device"]
+        includes = [f"--include-path={folder}" for folder in (DEVICE_CODE, runtime, cccl)]
+        self._options = [option.encode() for option in options + includes]
+        # NVRTC gives only its major and minor version, so its size stands in for the rest.
+        library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        identity = (options, _check(nvrtc.nvrtcVersion()), library.stat().st_size)
+        self._context = hashlib.sha256(repr(identity).encode())
+        for header in sorted([*DEVICE_CODE.rglob("*.cuh"), *runtime.glob("cuda_[fb][fp]*.h*")]):
+            self._context.update(hashlib.sha256(header.read_bytes()).digest())
+        self._cache = _open_cache(cache_dir, cache_size)
+
+    def cubin(self, source: str) -> bytes:
+        """The machine code for `source`. A cache that is damaged or read-only costs only time."""
+        if self._cache is None:
+            return self.compile(source)
+        key = self._context.copy()
+        key.update(source.encode())
+        with contextlib.suppress(OSError):
+            entry = self._cache.get(key.digest()) or b""
+            cubin, digest = entry[:-_DIGEST_SIZE], entry[-_DIGEST_SIZE:]
+            if hashlib.sha256(cubin).digest() == digest:
+                return cubin
+        cubin = self.compile(source)
+        with contextlib.suppress(OSError):
+            self._cache[key.digest()] = cubin + hashlib.sha256(cubin).digest()
+        return cubin
+
+    def compile(self, source: str) -> bytes:
+        (program,) = _check(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+        try:
+            (code,) = nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
+            if code:
+                log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+                raise CompileError(log.rstrip(b"\0").decode(errors="replace"))
+            return _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+def _header_folder(name: str) -> Path:
+    folder = pathfinder.find_nvidia_header_directory(name)
+    if folder is None:
+        raise CompileError(f"the {name} headers are missing; install the cu13 extra")
+    return Path(folder)
+
+
+def _open_cache(folder: Path | None, size: int | None) -> Any:
+    try:
+        return None if folder is None else FileStreamProgramCache(folder, max_size_bytes=size)
+    except OSError as error:
+        logger.warning("Compiled kernels will not be kept in %s: %s", folder, error)
+        return None
+
+
+def _read(program: Any, get_size: Any, get_bytes: Any) -> bytes:
+    buffer = bytearray(*_check(get_size(program)))
+    _check(get_bytes(program, buffer))
+    return bytes(buffer)
+
+
+def _check(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    if result[0]:
+        raise CompileError(f"NVRTC failed with {result[0].name}")
+    return result[1:]

@@ -1,0 +1,134 @@
+"""A plan, and the builder that planners write it with."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import NamedTuple
+
+from baracuda_protocol import Request, dtypes
+from baracuda_protocol.dtypes import DType
+from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+from kernels_cuda.calls import SCRATCH, STATUS, Call, Launch, Pointer, ScalarWord, Word
+from kernels_cuda.geometry import ceil_div
+from kernels_cuda.kernel import Kernel
+
+MAX_BLOCKS = 2**31 - 1
+SCRATCH_ALIGNMENT = 256
+
+
+class Plan(NamedTuple):
+    calls: tuple[Call, ...]
+    scratch: int
+    formats: bytes
+    """How each per-call number is packed into its two words."""
+    checked: bool
+    """Whether a kernel may set the status word."""
+    bytes_moved: int
+    flops: int
+
+    def kernels(self) -> list[Kernel]:
+        return [call.kernel for call in self.calls if isinstance(call, Launch)]
+
+
+class Buffer(NamedTuple):
+    """A layout over one of the plan's operands, or over its scratch space."""
+
+    layout: Layout
+    start: Pointer
+
+    @property
+    def pointer(self) -> Pointer:
+        return self.start.moved(self.layout.byte_offset)
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    def view(self, layout: Layout) -> "Buffer":
+        return Buffer(layout, self.start)
+
+
+class Constant(NamedTuple):
+    """A number that reaches a kernel in its parameters, as `stored`, and is rounded to `dtype`."""
+
+    words: tuple[Word, Word]
+    stored: DType
+    dtype: DType
+
+    @classmethod
+    def of(cls, value: float, dtype: DType) -> "Constant":
+        return cls(
+            (value, 0), dtypes.named("int64" if isinstance(value, int) else "float64"), dtype
+        )
+
+
+class Builder:
+    """Collects the calls for one request, whose tensors' handles are their slots."""
+
+    def __init__(self, request: Request, results: Sequence[Layout]) -> None:
+        self._request = request
+        inputs = [tensor.layout for tensor in request.tensors()]
+        first = 0 if request.in_place else len(inputs)
+        self.results = [Buffer(layout, Pointer(first + i)) for i, layout in enumerate(results)]
+        self.flops = 0
+        self._bytes_moved = sum(layout.nbytes for layout in [*inputs, *results])
+        self._calls: list[Call] = []
+        self._scratch = 0
+        self._formats = dict.fromkeys(request.scalar_names(), "x")
+        self._checked = False
+
+    def tensor(self, operand: Operand) -> Buffer:
+        return Buffer(operand.layout, Pointer(operand.handle))
+
+    def scalar(self, name: str, dtype: DType) -> Constant:
+        """The per-call number in a field, as `dtype`."""
+        wide = dtypes.widened(dtype)
+        if isinstance(getattr(self._request, name), int) and dtypes.is_exact(wide):
+            self._formats[name], stored = "q", dtypes.named("int64")
+        elif dtypes.name_of(wide) in ("float32", "complex64"):
+            self._formats[name], stored = "f", wide
+        else:
+            self._formats[name], stored = "d", dtypes.named("complex128")
+        index = list(self._formats).index(name)
+        return Constant((ScalarWord(index, 0), ScalarWord(index, 1)), stored, dtype)
+
+    def scratch(self, shape: Sequence[int], dtype: DType) -> Buffer:
+        buffer = Buffer(Layout.dense(shape, dtype), Pointer(SCRATCH, self._scratch))
+        self._scratch += ceil_div(buffer.layout.nbytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        self._bytes_moved += 2 * buffer.layout.nbytes
+        return buffer
+
+    def status(self) -> Pointer:
+        self._checked = True
+        return Pointer(STATUS)
+
+    def add(self, call: Call) -> None:
+        self._calls.append(call)
+
+    def launch(
+        self,
+        headers: Sequence[str],
+        struct: str,
+        words: Sequence[Word],
+        *,
+        blocks: int,
+        threads: int,
+        shared: int = 0,
+    ) -> None:
+        if blocks > MAX_BLOCKS:
+            raise InvalidRequestError("the tensors are too large for one kernel")
+        if blocks:
+            kernel = Kernel(tuple(headers), struct, len(words), threads, shared)
+            self.add(Launch(kernel, blocks, tuple(words)))
+
+    def finish(self) -> Plan:
+        formats = "".join(self._formats.values()).encode()
+        calls = tuple(self._calls)
+        return Plan(calls, self._scratch, formats, self._checked, self._bytes_moved, self.flops)
+
+
+@singledispatch
+def planner(request: Request, builder: Builder) -> None:
+    """Adds the calls that compute `builder.results`. Each family registers its own."""
+    raise InvalidRequestError("it is not implemented for CUDA")

@@ -1,0 +1,25 @@
+"""From a message to its plan."""
+
+from collections.abc import Sequence
+
+from baracuda_protocol import Request
+from baracuda_protocol.layout import Layout
+from kernels_cuda import (  # noqa: F401 - importing a family registers its planners
+    attention,
+    blas,
+    elementwise,
+    fft,
+    index,
+    norm,
+    reduce,
+    shape,
+    solver,
+)
+from kernels_cuda.plan import Builder, Plan, planner
+
+
+def plan(request: Request, results: Sequence[Layout]) -> Plan:
+    """`request` has its tensors' indices as their handles, and some result that is not empty."""
+    builder = Builder(request, results)
+    planner(request, builder)
+    return builder.finish()
