@@ -116,10 +116,11 @@ def promote_tiers(tiers: Iterable[list[DType]]) -> DType:
     """Promotes groups of falling priority. A later group counts only if it is of a higher kind."""
     result, *weaker = (reduce(promote, tier) for tier in tiers if tier)
     for dtype in weaker:
-        if kind(result) == _FLOATING and is_complex(dtype):
+        if name_of(result) in FLOATS and is_complex(dtype):
             result = complex_of(result)
         elif kind(dtype) > kind(result):
-            result = dtype if is_complex(dtype) else promote(result, dtype)
+            takes_over = is_complex(dtype) and name_of(result) not in _NEVER_PROMOTED
+            result = dtype if takes_over else promote(result, dtype)
     return result
 
 

@@ -158,6 +158,11 @@ class Add(_Scaled):
 class Sub(_Scaled):
     """`input - alpha * other`."""
 
+    def infer(self) -> Sequence[Layout]:
+        if any(dtypes.name_of(promoted(value)) in BOOL for value in (self.input, self.other)):
+            raise InvalidRequestError("a bool cannot be part of a subtraction; cast it first")
+        return super().infer()
+
 
 class Mul(Arithmetic):
     """`input * other`."""
