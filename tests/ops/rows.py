@@ -1,0 +1,90 @@
+"""What the table is made of: a row for each op, holding its samples."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from baracuda_actor import InvalidRequestError
+from tests.ops.inputs import Input
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call. Arguments that are `Input`s become tensors, and a dtype goes in `dtype=`."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    op: str = ""
+    widen: bool = True
+    error: type[Exception] | None = None
+    cause: str = ""
+    torch_refuses: bool = False
+
+    def __str__(self):
+        keywords = (f"{name}={value}" for name, value in self.kwargs.items())
+        return f"{self.op}({','.join([*map(str, self.args), *keywords])})".replace(" ", "")
+
+    def inputs(self):
+        return [value for value in (*self.args, *self.kwargs.values()) if isinstance(value, Input)]
+
+    def bind(self, tensors):
+        """The arguments, with these in place of the inputs."""
+        tensors = iter(tensors)
+        args = [next(tensors) if isinstance(value, Input) else value for value in self.args]
+        return args, {
+            name: next(tensors) if isinstance(value, Input) else value
+            for name, value in self.kwargs.items()
+        }
+
+    def unwidened(self):
+        """Compared with PyTorch in the sample's own dtypes, since their rounding is the point."""
+        return replace(self, widen=False)
+
+    def refused(self, cause, error=InvalidRequestError):
+        """PyTorch raises, and so must we, with a message that matches `cause`."""
+        return replace(self, error=error, cause=cause, torch_refuses=True)
+
+    def raises(self, cause, error=InvalidRequestError):
+        """We raise, whatever PyTorch does."""
+        return replace(self, error=error, cause=cause)
+
+
+def call(*args, **kwargs):
+    return Sample(args, kwargs)
+
+
+class Precision(NamedTuple):
+    """The machine epsilons of a result's dtype, and of the dtype that it is computed in."""
+
+    stored: float
+    computed: float
+
+
+def roundings(count):
+    """The error of a result that is within `count` epsilons of its own size."""
+    return lambda eps, expected, *args, **kwargs: count * eps.computed * expected.abs()
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    reference: Callable
+    """The op in PyTorch."""
+    dtypes: Sequence[str]
+    basic: Callable[[str], Iterable[Sample]]
+    """The samples that are run in each of `dtypes`."""
+    extra: Iterable[Sample] = ()
+    error: Callable | None = None
+    """`error(precision, expected, *args, **kwargs)` bounds the absolute error of computing a
+    result, from the widened arguments. Rounding the result is allowed on top. None means exact."""
+    invariants: Callable | None = None
+    """Maps results that are not unique to ones that are."""
+    may_alias: bool = False
+    """Whether PyTorch may give a view of the input."""
+
+    def __post_init__(self):
+        object.__setattr__(self, "extra", tuple(self.extra))
+
+    def samples(self):
+        basics = (sample for dtype in self.dtypes for sample in self.basic(dtype))
+        return [replace(sample, op=self.name) for sample in (*basics, *self.extra)]

@@ -1,0 +1,50 @@
+"""The table of op samples, and how to run one. Nothing here needs pytest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from baracuda_actor import ops
+from tests.ops.samples import attention, blas, elementwise, fft, index, norm, reduce, shape, solver
+
+FAMILIES = (elementwise, shape, reduce, norm, index, blas, solver, fft, attention)
+OPS = {op.name: op for family in FAMILIES for op in family.OPS}
+
+
+def every_sample():
+    """Yields each `(op, sample)`. A sample whose `error` is set is a bad request."""
+    for op in OPS.values():
+        for sample in op.samples():
+            yield op, sample
+
+
+class Run(NamedTuple):
+    arrays: list
+    """The storage of each input, as it was uploaded."""
+    storages: list
+    """The same on the device."""
+    result: object
+    """What the op returned, which may still be pending."""
+
+    @property
+    def results(self):
+        return list(self.result) if isinstance(self.result, tuple) else [self.result]
+
+
+def arrays_of(sample):
+    """The storage of each input. It is the same on every call."""
+    rng = np.random.default_rng(0)
+    return [recipe.storage(rng) for recipe in sample.inputs()]
+
+
+def views_of(sample, storages):
+    return [recipe.view(stored) for recipe, stored in zip(sample.inputs(), storages, strict=True)]
+
+
+async def run(gpu, sample):
+    """Uploads a sample's inputs and submits it, without waiting for the result."""
+    arrays = arrays_of(sample)
+    storages = [await gpu.upload(array) for array in arrays]
+    args, kwargs = sample.bind(views_of(sample, storages))
+    function = getattr(ops, sample.op, None) or getattr(gpu, sample.op)
+    return Run(arrays, storages, function(*args, **kwargs))
