@@ -1,0 +1,84 @@
+"""More than 2^31 elements, made on the device. No test holds more than 9 GB."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import baracuda_actor as ba
+from baracuda_actor import ops
+
+pytestmark = pytest.mark.cuda
+
+WIDTH = 1024
+ROWS = 2**31 // WIDTH + 3
+ROW = np.arange(WIDTH) % 7
+LAST_ROW = np.arange(WIDTH) % 5 + 8
+
+
+@pytest.fixture
+async def gpu(device):
+    """A service for each test, so that its memory goes back to the driver."""
+    async with ba.Service(device) as service:
+        yield service
+
+
+async def huge(gpu, dtype):
+    """`ROW` repeated, and then `LAST_ROW`, which an index that wraps would miss."""
+    x = ops.clone(ops.broadcast_to(await gpu.upload(ROW, dtype), (ROWS, WIDTH)))
+    x[-1] = await gpu.upload(LAST_ROW, dtype)
+    return x
+
+
+async def ends(x):
+    return np.concatenate([await x[:1].numpy(), await x[-2:].numpy()])
+
+
+ENDS = np.stack([ROW, ROW, LAST_ROW])
+
+
+async def test_add(gpu):
+    x = await huge(gpu, "int8")
+    assert_array_equal(await ends(x + x), 2 * ENDS)
+    assert_array_equal(await ends(x + x[0]), ENDS + ROW)
+
+
+async def test_cast_of_a_strided_view(gpu):
+    x = await huge(gpu, "int8")
+    assert_array_equal(await ends(ops.cast(x[:, ::-1], "float16")), ENDS[:, ::-1])
+
+
+async def test_contiguous_of_a_strided_view(gpu):
+    x = await huge(gpu, "int8")
+    assert_array_equal(await ends(ops.contiguous(x[::-1])[::-1]), ENDS)
+    assert_array_equal(await ends(ops.contiguous(x.T).T), ENDS)
+
+
+async def test_few_elements_far_apart(gpu):
+    x = await huge(gpu, "int8")
+    assert_array_equal(await ops.contiguous(x[:: ROWS - 1]).numpy(), [ROW, LAST_ROW])
+
+
+async def test_sum(gpu):
+    x, columns = await huge(gpu, "int8"), (ROWS - 1) * ROW + LAST_ROW
+    assert await ops.sum(x).item() == columns.sum()
+    assert_array_equal(await ops.sum(x, 0).numpy(), columns)
+    assert_array_equal(await ends(ops.sum(x, 1)), ENDS.sum(1))
+
+
+async def test_softmax(gpu):
+    result = ops.softmax(await huge(gpu, "float16"), -1)
+    expected = np.exp(ENDS) / np.exp(ENDS).sum(1, keepdims=True)
+    assert_allclose(await ends(result), expected, rtol=2**-10, atol=2**-24)
+
+
+async def test_embedding_from_a_huge_table(gpu):
+    table = await huge(gpu, "float16")
+    rows = ops.embedding(await gpu.upload([0, ROWS - 2, ROWS - 1], "int32"), table)
+    assert_array_equal(await rows.numpy(), ENDS)
+
+
+async def test_embedding_with_a_huge_result(gpu):
+    indices = gpu.zeros(ROWS, dtype="int32")
+    indices[-1] = 1
+    rows = ops.embedding(indices, await gpu.upload([ROW, LAST_ROW], "float16"))
+    assert_array_equal(await ends(rows), ENDS)
