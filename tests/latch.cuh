@@ -1,0 +1,34 @@
+#pragma once
+
+#include "types.cuh"
+
+// Spins until the host opens it, or until its time is up. flags[0] is "open", flags[1] "entered".
+struct Hold {
+    static constexpr int threads = 1;
+
+    struct Params {
+        volatile int* flags;
+        int64 nanoseconds;
+    };
+
+    static int64 now() {
+        int64 time;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+        return time;
+    }
+
+    static void run(const Params& p) {
+        p.flags[1] = 1;
+        for (int64 end = now() + p.nanoseconds; !p.flags[0] && now() < end;) __nanosleep(10000);
+    }
+};
+
+struct Fault {
+    static constexpr int threads = 1;
+
+    struct Params {
+        int64 zero;
+    };
+
+    static void run(const Params& p) { assert(p.zero); }
+};

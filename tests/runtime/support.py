@@ -1,0 +1,27 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import anyio
+
+ROOT = Path(__file__).parents[2]
+
+
+def memory_used(gpu):
+    return gpu._running().lanes.group.memory_used
+
+
+async def memory_falls_to(gpu, level):
+    """Lanes free memory a moment after its last tensor goes."""
+    with anyio.fail_after(10):
+        while memory_used(gpu) > level:
+            await anyio.sleep(0.001)
+
+
+def run_python(source, *arguments, env=None):
+    """Runs a script in a process of its own, which must succeed, and gives what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, cwd=ROOT, env=env)
+    assert done.returncode == 0, done.stderr
+    return done

@@ -1,0 +1,192 @@
+"""Starting, closing and exiting, on every event loop."""
+
+import asyncio
+import gc
+import os
+import threading
+
+import anyio
+import anyio.to_thread
+import pydantic
+import pytest
+
+import baracuda_actor as ba
+from baracuda_actor import backend
+from baracuda_protocol import Add, Full
+from tests.latch import Latches
+from tests.runtime.support import memory_used, run_python
+
+LOOPS = {
+    "asyncio": ("asyncio", {}),
+    "uvloop": ("asyncio", {"use_uvloop": True}),
+    "trio": ("trio", {}),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_it_serves_on_every_event_loop(device, loop, completion):
+    async def client(gpu, number, results):
+        x = await gpu.upload([float(number)] * 100_000)
+        results[number] = await (await gpu.blas.ask(Add(x, 1.0)))[-1].item()
+
+    async def main():
+        results = {}
+        async with ba.Service(device, ba.Settings(mailbox_size=2, completion=completion)) as gpu:
+            latches = await Latches.of(gpu)
+            async with anyio.create_task_group() as tasks:
+                for number in range(20):
+                    tasks.start_soon(client, gpu, number, results)
+            await gpu.fft.ask(Full((1,), 0.0))
+            with latches.holding(gpu.fft), pytest.raises(ba.DeadlineError):
+                await gpu.fft.ask(Full((1,), 0.0), timeout=0.01)
+        return results
+
+    name, options = LOOPS[loop]
+    assert anyio.run(main, backend=name, backend_options=options) == {n: n + 1 for n in range(20)}
+
+
+async def test_it_starts_and_closes_from_different_tasks(device):
+    gpu = ba.Service(device)
+    with pytest.raises(ba.ServiceClosedError, match="not started"):
+        gpu.ones(1)
+    await asyncio.gather(gpu.start(), gpu.start())
+    x = gpu.ones(1) + 1
+    await asyncio.gather(gpu.aclose(), gpu.aclose())
+    assert x.done() and await x is x and memory_used(gpu) == 0
+    for late in (x.numpy, gpu.start, gpu.synchronize, lambda: x + 1, lambda: gpu.upload([1])):
+        with pytest.raises(ba.ServiceClosedError):
+            await late()
+
+
+async def test_closing_fails_what_is_still_held_after_its_time_limit(serve):
+    gpu, latches = await serve(close_timeout=0.05, mailbox_size=2)
+    await gpu.blas.ask(Full((1,), 0.0))
+    latch = latches.hold(gpu.blas)
+    waiting = [latch.result, *(gpu.blas.ask(Full((1,), 0.0)) for _ in range(3))]
+    outcomes = asyncio.gather(*waiting, return_exceptions=True)
+    await latch.entered()
+    await gpu.aclose()
+    assert [type(outcome) for outcome in await outcomes] == [ba.ServiceClosedError] * 4
+
+
+async def test_another_thread_or_loop_gets_a_clear_error(serve):
+    gpu, latches = await serve()
+
+    async def wait(tensor):
+        await tensor
+
+    with pytest.raises(ba.InvalidRequestError, match="loop and thread"):
+        await anyio.to_thread.run_sync(gpu.ones, 1)
+    with latches.holding(gpu.blas) as latch, pytest.raises(ba.InvalidRequestError, match="loop"):
+        await anyio.to_thread.run_sync(asyncio.run, wait(latch.result))
+
+
+async def test_threads_and_descriptors_return_after_many_services(device, completion):
+    async def cycle(fail):
+        async with ba.Service(
+            device, ba.Settings(completion=completion, staging_size=2**20)
+        ) as gpu:
+            pending.append(gpu.ones(100) + 1)
+            if fail:
+                raise KeyError
+
+    def census():
+        ours = [thread for thread in threading.enumerate() if thread.name.startswith("baracuda")]
+        return len(ours), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+
+    pending = []
+    await cycle(False)
+    gc.collect()
+    before = census()
+    for _ in range(10):
+        await cycle(False)
+        with pytest.raises(KeyError):
+            await cycle(True)
+    assert all(tensor.done() for tensor in pending)
+    assert all(now <= then for now, then in zip(census(), before, strict=True))
+
+
+def test_a_process_exits_cleanly_without_closing(device):
+    done = run_python(
+        """
+        import asyncio, sys
+        import baracuda_actor as ba
+
+        async def main():
+            gpu = await ba.Service(sys.argv[1]).start()
+            x = gpu.ones(1000)
+            for _ in range(5000):
+                x = x + 1
+
+        asyncio.run(main())
+        """,
+        device,
+    )
+    assert not done.stderr
+
+
+def test_a_child_of_a_fork_can_start_a_service_but_not_inherit_one(device):
+    run_python(
+        """
+        import asyncio, os, sys
+        import baracuda_actor as ba
+
+        def in_child(function):
+            if not os.fork():
+                os._exit(0 if function() else 1)
+            assert os.wait()[1] == 0
+
+        async def fresh():
+            async with ba.Service(sys.argv[1]) as gpu:
+                return await gpu.ones(()).item() == 1
+
+        def inherited(gpu):
+            try:
+                gpu.ones(1)
+            except ba.ServiceClosedError as error:
+                return "fork" in str(error)
+
+        async def main():
+            async with ba.Service(sys.argv[1]) as gpu:
+                in_child(lambda: inherited(gpu))
+                assert await gpu.ones(()).item() == 1
+
+        in_child(lambda: asyncio.run(fresh()))
+        asyncio.run(main())
+        """,
+        device,
+    )
+
+
+async def test_auto_takes_the_cpu_without_a_gpu_and_says_so_once(monkeypatch, caplog):
+    monkeypatch.setattr(backend, "count_gpus", lambda: 0)
+    backend._announce_cpu.cache_clear()
+    for _ in range(2):
+        async with ba.Service() as gpu:
+            assert gpu.device == "cpu"
+    assert caplog.text.count("No GPU") == 1
+    with pytest.raises(ba.InvalidRequestError, match="0 GPUs"):
+        await ba.Service("cuda").start()
+
+
+def test_a_gpu_without_the_cuda_packages_names_the_extra():
+    done = run_python(
+        """
+        import asyncio, sys
+        import baracuda_actor as ba
+        ba.backend.count_gpus = lambda: 1
+        sys.modules["cuda.bindings"] = None
+        try:
+            asyncio.run(ba.Service().start())
+        except ba.BaracudaError as error:
+            print(error)
+        """
+    )
+    assert "cu13" in done.stdout
+
+
+def test_bad_devices_and_settings_are_refused():
+    with pytest.raises(ba.InvalidRequestError, match="'gpu'"):
+        ba.Service("gpu")
+    with pytest.raises(pydantic.ValidationError, match="mailbox_size"):
+        ba.Settings(mailbox_size=0)
