@@ -1,0 +1,42 @@
+"""A run's results as a table, and as the page of the manual."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.row import Row
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+START, END = "<!-- results -->", "<!-- end of results -->"
+_HEADINGS = ["", "unit", "ours", "PyTorch", "ratio", "target", "met"]
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    if 0.99 < value < 1:
+        return f"{value:.6f}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _cells(row: Row) -> list[str]:
+    ratio = "" if row.ratio is None else f"{row.ratio:.2f}x"
+    bound = "at least" if row.higher_is_better else "at most"
+    target = f"{bound} {row.target}" if row.ratio is None else f"{row.target}x"
+    verdict = ["", ""] if row.target is None else [target, "yes" if row.met else "NO"]
+    return [row.name, row.unit, _figure(row.ours), _figure(row.peer), ratio, *verdict]
+
+
+def table(run: dict[str, Any]) -> str:
+    """Markdown, padded so that it also reads well in a terminal."""
+    rows = [Row(**fields) for group in run["groups"].values() for fields in group]
+    lines = [_HEADINGS, *map(_cells, rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    body = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return "\n".join([f"{run['machine']}.", "", *body])
+
+
+def write_page(run: dict[str, Any]) -> None:
+    before, rest = PAGE.read_text().split(START)
+    _, after = rest.split(END)
+    PAGE.write_text(f"{before}{START}\n{table(run)}\n{END}{after}")

@@ -1,0 +1,41 @@
+"""What the groups that compare with PyTorch share."""
+
+import statistics
+from collections.abc import Awaitable, Callable
+
+import ml_dtypes
+import numpy as np
+import torch
+
+import baracuda_actor as ba
+
+Measure = Callable[[], Awaitable[float]]
+
+
+async def side_by_side(ours: Measure, peer: Measure, rounds: int) -> tuple[float, float]:
+    """The medians of both, after a warm-up. They take turns, so drift in the clocks hits both."""
+    figures: dict[Measure, list[float]] = {ours: [], peer: []}
+    for turn in range(rounds + 1):
+        for measure in (ours, peer) if turn % 2 else (peer, ours):
+            figures[measure].append(await measure())
+    return statistics.median(figures[ours][1:]), statistics.median(figures[peer][1:])
+
+
+async def twin_of(gpu: ba.Service, tensor: torch.Tensor) -> ba.Tensor:
+    host = tensor.cpu()
+    if host.dtype == torch.bfloat16:
+        return await gpu.upload(host.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return await gpu.upload(host.numpy())
+
+
+async def check(ours: ba.Tensor, theirs: torch.Tensor) -> None:
+    """Compares the whole result, to a few roundings of its dtype."""
+    host = await ours.numpy()
+    bits = torch.from_numpy(host.view(np.uint8)).cuda()
+    wide = torch.promote_types(theirs.dtype, torch.float32)
+    difference = bits.view(theirs.dtype).to(wide) - theirs.to(wide)
+    error = (
+        torch.linalg.vector_norm(difference) / torch.linalg.vector_norm(theirs.to(wide))
+    ).item()
+    if not error <= (1e-2 if theirs.element_size() == 2 else 1e-5):
+        raise AssertionError(f"the result differs from PyTorch's by {error:.2g} of its size")
