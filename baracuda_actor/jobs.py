@@ -76,7 +76,9 @@ class JobCache(dict[Hashable, Job | Views]):
         _, handles, scalars = request.split()
         # A plan outlives its first request, and must not keep that request's tensors alive.
         outline = request.rebind(range(len(handles)), scalars)
-        if isinstance(request, Empty) or not any(layout.size for layout in layouts):
+        # With results that can never be allocated, the command only has to say so.
+        size = sum(layout.nbytes for layout in layouts)
+        if isinstance(request, Empty) or not 0 < size <= self._backend.memory_size:
             return Job(request, layouts, Programs(lambda lane: _no_work(outline)))
         return Job(request, layouts, Programs(self._backend.plan(outline, layouts)))
 

@@ -1,49 +1,14 @@
 """Measures baracuda-actor against PyTorch on the first GPU, and exits 1 if a target is missed."""
 
 import argparse
-import asyncio
-import dataclasses
-import importlib
 import json
-import multiprocessing
-import os
-import platform
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from baracuda_actor.backend import count_gpus
 from benchmarks import report
 from benchmarks.row import Row
-
-GROUPS = ("requests", "responsiveness", "kernels", "transfers", "embeddings")
-
-
-def measure(group: str) -> list[dict[str, Any]]:
-    async def collect() -> list[dict[str, Any]]:
-        module = importlib.import_module(f"benchmarks.{group}")
-        return [dataclasses.asdict(row) async for row in module.rows()]
-
-    return asyncio.run(collect())
-
-
-def describe_machine() -> str:
-    import torch
-
-    return (
-        f"{torch.cuda.get_device_name()}, {len(os.sched_getaffinity(0))} cores, "
-        f"CUDA {torch.version.cuda}, Python {platform.python_version()}, PyTorch {torch.__version__}"
-    )
-
-
-def run(groups: list[str]) -> dict[str, Any]:
-    """Each group has a new process, so that none inherits another's warm caches or threads."""
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        results = {group: pool.submit(measure, group).result() for group in groups}
-        return {"machine": pool.submit(describe_machine).result(), "groups": results}
+from benchmarks.runner import GROUPS, run
 
 
 def main() -> int:
