@@ -95,6 +95,10 @@ class Group:
         /,
     ) -> list[Handle] | None:
         """Queues a command that makes one new storage for each size. None if the lane is full."""
+    def shortcut(
+        self, request: object, lane: int | None, jobs: dict[Any, Any], kind: type, owner: object, /
+    ) -> Any:
+        """Posts a request whose cached job has a `shortcut`, and gives its tensor. Else None."""
     def follow(self, inputs: list[Handle], limit: int, default: int, /) -> int:
         """The lane, below `limit`, whose newest command wrote one of the inputs."""
     def depth(self, lane: int, /) -> int:

@@ -1,27 +1,22 @@
 """The owner of a service's tensors: it takes a request from a message to a posted command."""
 
-import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from threading import get_ident
 from typing import Any
 
 import anyio
 
-from baracuda_actor._lane import Handle, Ticket
-from baracuda_actor.failure import Failure
 from baracuda_actor.jobs import Job, JobCache, Views
-from baracuda_actor.lanes import ACTORS, Lanes
+from baracuda_actor.lanes import Lanes, withdraw
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.transfers import Transfers
 from baracuda_protocol import Clone, Request
-from baracuda_protocol.errors import DeadlineError, InvalidRequestError
+from baracuda_protocol.errors import DeadlineError, InvalidRequestError, MailboxFullError
 from baracuda_protocol.in_place import Assign
 from baracuda_protocol.operand import Operand
-
-_ACTOR_COUNT = len(ACTORS)
 
 
 class Dispatcher:
@@ -35,29 +30,22 @@ class Dispatcher:
         self._group = lanes.group
 
     def submit(self, request: Request, lane: int | None = None) -> Any:
-        """Every op passes through here, so the common case calls as little as it can."""
         if get_ident() != self.lanes.thread:
             self.lanes.raise_refusal()
+        tensor = self._group.shortcut(request, lane, self.jobs, Tensor, self)
+        if tensor is not None:
+            return tensor
         key, handles, scalars = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if isinstance(job, Views):
             return self._view(request, job)
         request.check_scalars()
-        if lane is None:
-            lane = self._route(job, handles)
+        lane = self._group.follow(handles, job.followed, job.home) if lane is None else lane
         if request.in_place:
             return self._write(request, job, lane)
-        program = job.programs[lane]
-        outputs = self._group.post(lane, program, handles, scalars, job.sizes)
-        if outputs is None:
-            outputs = self.lanes.post(lane, program, handles, scalars, job.sizes)
-        if len(outputs) == 1:
-            return Tensor(job.layouts[0], outputs[0], self)
+        outputs = self.lanes.post(lane, job.programs[lane], handles, scalars, job.sizes)
         results = zip(job.layouts, outputs, strict=True)
         return request.pack([Tensor(layout, handle, self) for layout, handle in results])
-
-    def _route(self, job: Job, handles: list[Handle]) -> int:
-        return self._group.follow(handles, _ACTOR_COUNT, job.home) if job.follows_data else job.home
 
     def _view(self, request: Request, views: Views) -> Any:
         source = request.tensors()[0]
@@ -81,51 +69,46 @@ class Dispatcher:
         tensor.handle = part.handle.view(tensor.handle.offset - part.handle.offset)
 
     async def send(self, request: Request, lane: int | None = None) -> Any:
-        result, _ = await self._send(request, lane)
-        return result
-
-    async def _send(self, request: Request, lane: int | None) -> tuple[Any, Ticket | None]:
+        if not self.lanes.senders:
+            try:
+                return self.submit(request, lane)
+            except MailboxFullError:
+                pass
         self.lanes.check_open()
         key, handles, _ = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
-        if isinstance(job, Views):
-            return self._view(request, job), None
-        if lane is None:
-            lane = self._route(job, handles)
-        copies = len(_overwritten_sources(request)) if request.in_place else 0
-        await self.lanes.wait_for_room(lane, min(1 + copies, self.lanes.capacity))
-        return self.submit(request, lane), self._group.ticket(lane, -1)
+        if isinstance(job, Job):
+            lane = self._group.follow(handles, job.followed, job.home) if lane is None else lane
+            copies = len(_overwritten_sources(request)) if request.in_place else 0
+            await self.lanes.wait_for_room(lane, min(1 + copies, self.lanes.capacity))
+        return self.submit(request, lane)
 
     async def ask(self, request: Request, lane: int | None, timeout: float | None) -> Any:
-        if timeout is None:
-            return await self._ask(request, lane)
+        if timeout is not None:
+            return await self._ask_within(request, lane, timeout)
+        result = await self.send(request, lane)
+        first = result[0] if isinstance(result, tuple) else result
+        tickets = first.handle.pending()
+        try:
+            await first
+        except BaseException:
+            if request.views() is None:  # A view's ticket is that of some other request.
+                withdraw(tickets[0])
+            raise
+        return result
+
+    async def _ask_within(self, request: Request, lane: int | None, timeout: float) -> Any:
         if not isinstance(timeout, int | float) or math.isnan(timeout):
             raise InvalidRequestError(f"timeout must be a number of seconds, not {timeout!r}")
         with anyio.move_on_after(timeout):
-            return await self._ask(request, lane)
+            return await self.ask(request, lane, None)
         raise DeadlineError(f"{request.op_name()} was not done within {timeout} s")
 
-    async def _ask(self, request: Request, lane: int | None) -> Any:
-        result, ticket = await self._send(request, lane)
-        with self.withdrawing(ticket):
-            await self.ready(result[0] if isinstance(result, tuple) else result)
-        return result
-
-    @contextlib.contextmanager
-    def withdrawing(self, ticket: Ticket | None) -> Iterator[None]:
-        """Withdraws a command that has not started, if its caller stops waiting for it."""
-        try:
-            yield
-        except BaseException:
-            if ticket is not None:
-                error = DeadlineError("the request was withdrawn before it started")
-                ticket.withdraw(Failure(error, raised=True))
-            raise
-
-    async def ready(self, tensor: Tensor) -> Tensor:
+    def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
+        """The body of `await tensor`."""
         handle = tensor.handle
         for ticket in handle.pending():
-            await self.lanes.wait(ticket)
+            yield from self.lanes.wait(ticket).__await__()
         if (failure := handle.failure) is not None:
             raise failure.error()
         return tensor

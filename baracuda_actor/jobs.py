@@ -34,13 +34,20 @@ class Job:
         # Whole words, because 4-bit values are written a word at a time.
         self.sizes = tuple((layout.nbytes + 3) // 4 * 4 for layout in self.layouts)
         self.programs = programs
-        self.follows_data = request.family not in _LIBRARY_LANES
         own = lanes.ATTENTION if request.family == "attention" else lanes.ELEMENTWISE
         self.home = _LIBRARY_LANES.get(request.family, own)
+        self.followed = 0 if request.family in _LIBRARY_LANES else len(lanes.ACTORS)
+        """The work follows its data to the lanes below this."""
+        is_plain = len(self.layouts) == 1 and type(request).check_scalars is Request.check_scalars
+        recipe = (layouts[0], self.sizes, programs, self.home, self.followed)
+        self.shortcut = recipe if is_plain else None
+        """All that the native `Group.shortcut` needs, if there is no more to submitting."""
 
 
 class Views(list[tuple[Layout, int]]):
     """A request that runs nothing: each result's layout, and how far its handle moves."""
+
+    shortcut = None
 
 
 class JobCache(dict[Hashable, Job | Views]):

@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
 import anyio
@@ -18,6 +18,7 @@ from baracuda_actor.loops import Loop, current_loop, wrong_loop
 from baracuda_actor.settings import Settings
 from baracuda_protocol.errors import (
     BaracudaError,
+    DeadlineError,
     DeviceFaultError,
     MailboxFullError,
     OutOfMemoryError,
@@ -46,6 +47,8 @@ class Lanes:
         # On the CPU, polling would only take a core from the work that it waits for.
         self._polls = bool(backend.driver and settings.poll_time)
         self._refusal: Failure | None = None
+        self.senders = 0
+        """How many callers are waiting for room."""
         self._waiting = 0
         self._turns = [anyio.Lock(fast_acquire=True) for _ in NAMES]
         self.group = _lane.Group(
@@ -122,33 +125,27 @@ class Lanes:
         """Callers get their room in the order they asked, if they use it without awaiting."""
         self.check_open()
         turn = self._turns[lane]
-        if turn.locked() or not self.has_room(lane, count):
+        if not turn.locked() and self.has_room(lane, count):
+            return
+        self.senders += 1
+        try:
             async with turn:
                 while (excess := self.group.depth(lane) + count - self.capacity) > 0:
                     self.check_open()
                     await self.wait(self.group.ticket(lane, excess - 1))
+        finally:
+            self.senders -= 1
 
-    async def wait(self, ticket: Ticket | None) -> None:
-        """Returns when the command has settled, well or not."""
+    def wait(self, ticket: Ticket | None) -> Awaitable[None]:
+        """Finishes when the command has settled, well or not. It must be awaited at once."""
         if ticket is None or ticket.settled:
-            return
+            return _settled()
         if not self._loop.is_current():
             self.raise_refusal()
         self._waiting += 1
-        try:
-            if self._waiting == 1 and self._polls:
-                await self._poll(ticket)
-            if not ticket.settled:
-                waiter, woken = self._loop.waiter()
-                ticket.waiters.append(waiter)
-                try:
-                    await woken
-                except BaseException:
-                    with contextlib.suppress(ValueError):
-                        ticket.waiters.remove(waiter)
-                    raise
-        finally:
-            self._waiting -= 1
+        if self._waiting == 1 and self._polls:
+            return self._poll(ticket)
+        return self._loop.park(ticket.waiters)
 
     async def _poll(self, ticket: Ticket) -> None:
         """Spares a lone awaiter the trip through the descriptor, once other tasks have run."""
@@ -158,7 +155,11 @@ class Lanes:
             if self._waiting == 1:
                 self.group.poll(ticket)
         finally:
+            self._waiting -= 1
             self.reap()
+        if not ticket.settled:
+            self._waiting += 1
+            await self._loop.park(ticket.waiters)
 
     async def drain(self) -> None:
         """Waits for everything that has been posted."""
@@ -167,6 +168,7 @@ class Lanes:
 
     def reap(self) -> None:
         if waiters := self.group.reap(self._explain):
+            self._waiting -= len(waiters)
             self._loop.wake(waiters)
 
     def _on_signal(self) -> None:
@@ -224,6 +226,16 @@ class Lanes:
         self.group.release()
         self.group.close()
         _unreleased.discard(self)
+
+
+def withdraw(ticket: Ticket) -> None:
+    """Takes back a command whose caller has stopped waiting, unless it has started."""
+    error = DeadlineError("the request was withdrawn before it started")
+    ticket.withdraw(Failure(error, raised=True))
+
+
+async def _settled() -> None:
+    pass
 
 
 @atexit.register

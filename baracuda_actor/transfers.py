@@ -10,7 +10,7 @@ import numpy as np
 
 from baracuda_actor._lane import Handle, Program
 from baracuda_actor.jobs import Programs
-from baracuda_actor.lanes import ACTORS, DOWNLOAD, SMALL_COPIES, UPLOAD, Lanes
+from baracuda_actor.lanes import ACTORS, DOWNLOAD, SMALL_COPIES, UPLOAD, Lanes, withdraw
 from baracuda_actor.pinned import is_pinned
 from baracuda_actor.program import Assembler, Linked
 from baracuda_actor.settings import Settings
@@ -131,8 +131,11 @@ class Transfers:
         outputs = self._lanes.post(lane, program, inputs, values, sizes)
         ticket = self._lanes.group.ticket(lane, -1)
         assert ticket is not None
-        with self._dispatcher.withdrawing(ticket):
+        try:
             await self._lanes.wait(ticket)
+        except BaseException:
+            withdraw(ticket)
+            raise
         if ticket.failure is not None:
             raise ticket.failure.error()
         return outputs

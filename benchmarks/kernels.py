@@ -14,7 +14,7 @@ from baracuda_actor import ops
 from benchmarks.row import Row
 from benchmarks.timing import check, side_by_side, twin_of
 
-REPEATS = 30
+REPEATS = 100
 WIDE, HEADS = (32768, 8192), (4, 16, 4096, 128)
 
 
@@ -77,7 +77,7 @@ async def measure(gpu: ba.Service, case: Case) -> Row:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / REPEATS * 1e6
 
-    return Row(case.name, "us", *await side_by_side(ours, peer, rounds=10), case.target)
+    return Row(case.name, "us", *await side_by_side(ours, peer, rounds=6), case.target)
 
 
 async def rows() -> AsyncIterator[Row]:

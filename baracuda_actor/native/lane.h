@@ -31,6 +31,9 @@ enum {
 /* The table of values that patches index. Operand pointers follow, then two words a scalar. */
 enum { VALUE_STATUS, VALUE_SCRATCH, VALUE_OPERANDS };
 
+/* Starts a cache line, so that what one thread writes does not evict what another reads. */
+#define APART _Alignas(64)
+
 typedef struct Group Group;
 typedef struct Lane Lane;
 typedef struct Command Command;
@@ -58,6 +61,7 @@ typedef struct Cell {
     size_t size;
     struct Cell *next_garbage;
     struct Cell *previous, *next; /* among the group's allocated cells */
+    char gap[16];                 /* keeps the count, which lanes write, off the cache lines below */
     /* The poster writes the rest. A lane reads it only once the last reference has gone. */
     int last_lane;
     int writer_lane;
@@ -133,16 +137,17 @@ struct Lane {
     void *side_stream;         /* carries callbacks; null if a watcher reports instead */
     Command **queue;           /* ring of group->capacity */
     volatile uint64_t *status; /* ring of the same size, in memory that the device can write */
-    uint64_t reaped;           /* the poster's own */
-    _Alignas(64) _Atomic uint64_t posted;
-    _Alignas(64) _Atomic uint64_t issued;
-    _Atomic uint64_t marked, completed;
+    APART uint64_t reaped; /* the poster's own */
+    APART _Atomic uint64_t posted;
+    APART _Atomic uint64_t issued;
+    _Atomic uint64_t marked;
     _Atomic uint64_t freed_behind; /* its latest free follows this command on the stream */
-    _Alignas(64) _Atomic Sleep sleep;
-    _Atomic(Cell *) garbage;
+    APART _Atomic uint64_t completed;
+    APART _Atomic(Cell *) garbage;
+    APART _Atomic Sleep sleep;
     sem_t wake;
     /* Marks form a ring, with retired <= armed <= recorded. */
-    pthread_mutex_t marks_lock; /* stops an event being reused while another lane waits for it */
+    APART pthread_mutex_t marks_lock; /* stops an event being reused while another lane waits for it */
     Mark marks[MAX_MARKS];
     _Atomic uint64_t recorded, armed, retired;
     sem_t watch;
@@ -159,13 +164,14 @@ struct Group {
     int64_t poll_time; /* nanoseconds */
     /* Runs a Python function or prepares a foreign program. False if that raised. */
     bool (*interpret)(Command *command, const uint64_t *values);
-    int descriptor;        /* an eventfd that wakes the poster */
-    atomic_bool signalled; /* the poster is going to reap, and needs no more waking */
-    atomic_int fault;      /* the first device fault */
+    int descriptor;   /* an eventfd that wakes the poster */
+    atomic_int fault; /* the first device fault */
     atomic_bool stopping;
     size_t memory_limit;
+    APART atomic_bool signalled; /* the poster is going to reap, and needs no more waking */
+    APART _Atomic uint64_t cells_dropped;
+    APART _Atomic uint64_t cells_freed;
     atomic_size_t memory_used;
-    _Atomic uint64_t cells_dropped, cells_freed;
     pthread_mutex_t cells_lock; /* never taken by the poster */
     Cell *cells;
 };

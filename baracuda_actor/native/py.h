@@ -15,7 +15,7 @@ enum { BAD_DATA = RAISED + 1, FAULTED };
 
 typedef struct {
     PyObject_HEAD
-    Group core;
+    Group *core;
 } GroupObject;
 
 typedef struct {
@@ -65,3 +65,10 @@ PyObject *post(GroupObject *group, Lane *lane, ProgramObject *program, PyObject 
                PyObject *values, PyObject *sizes);
 PyObject *reap(GroupObject *group, PyObject *explain);
 PyObject *abandon(GroupObject *group, PyObject *failure);
+
+/* py_group.c */
+long follow(GroupObject *group, PyObject *inputs, long limit, long otherwise);
+
+/* py_shortcut.c */
+bool shortcut_init(void);
+PyObject *shortcut(GroupObject *group, PyObject *const *args, Py_ssize_t count);

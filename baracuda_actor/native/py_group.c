@@ -6,7 +6,7 @@
 
 static Lane *lane_at(GroupObject *self, PyObject *index) {
     long i = PyLong_AsLong(index);
-    if (i >= 0 && i < self->core.lane_count) return &self->core.lanes[i];
+    if (i >= 0 && i < self->core->lane_count) return &self->core->lanes[i];
     if (!PyErr_Occurred()) PyErr_SetString(PyExc_IndexError, "no such lane");
     return NULL;
 }
@@ -39,9 +39,13 @@ static PyObject *group_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
     uint64_t words[3 + MAX_MARKS];
     if ((driver_bytes && driver_bytes != sizeof(Driver)) || lane_bytes % sizeof words)
         return PyErr_Format(PyExc_ValueError, "the driver or the lanes have the wrong size");
-    GroupObject *self = (GroupObject *)type->tp_alloc(type, 0);
-    if (!self) return NULL;
-    Group *group = &self->core;
+    Group *group = aligned_alloc(_Alignof(Group), sizeof *group);
+    GroupObject *self = group ? (GroupObject *)type->tp_alloc(type, 0) : NULL;
+    if (!self) {
+        free(group);
+        return PyErr_NoMemory();
+    }
+    self->core = group;
     int count = lane_bytes / sizeof words;
     *group = (Group){
         .on_device = driver_bytes != 0,
@@ -67,7 +71,7 @@ static PyObject *group_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
 }
 
 static void group_dealloc(GroupObject *self) {
-    Group *group = &self->core;
+    Group *group = self->core;
     for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
         for (Cell *cell = lane->garbage, *next; cell; cell = next) {
             next = cell->next_garbage;
@@ -78,6 +82,7 @@ static void group_dealloc(GroupObject *self) {
     }
     free(group->lanes);
     if (group->descriptor >= 0) close(group->descriptor);
+    free(group);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -104,19 +109,22 @@ static PyObject *post_method(GroupObject *self, PyObject *const *args, Py_ssize_
     return lane ? post(self, lane, (ProgramObject *)args[1], args[2], args[3], args[4]) : NULL;
 }
 
-static PyObject *follow(GroupObject *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 3 || !PyList_Check(args[0]))
-        return PyErr_Format(PyExc_TypeError, "expected (list, limit, default)");
-    long limit = PyLong_AsLong(args[1]);
-    if (limit == -1 && PyErr_Occurred()) return NULL;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(args[0]); i++) {
-        Handle *handle = (Handle *)PyList_GET_ITEM(args[0], i);
+long follow(GroupObject *self, PyObject *inputs, long limit, long otherwise) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(inputs); i++) {
+        Handle *handle = (Handle *)PyList_GET_ITEM(inputs, i);
         if (!Py_IS_TYPE(handle, &HandleType) || handle->group != self) continue;
         Cell *cell = handle->operand.cell;
-        if (cell->writer_lane < limit && cell->written == self->core.lanes[cell->writer_lane].posted)
-            return PyLong_FromLong(cell->writer_lane);
+        if (cell->writer_lane < limit && cell->written == self->core->lanes[cell->writer_lane].posted)
+            return cell->writer_lane;
     }
-    return Py_NewRef(args[2]);
+    return otherwise;
+}
+
+static PyObject *follow_method(GroupObject *self, PyObject *args) {
+    PyObject *inputs;
+    long limit, otherwise;
+    if (!PyArg_ParseTuple(args, "O!ll", &PyList_Type, &inputs, &limit, &otherwise)) return NULL;
+    return PyLong_FromLong(follow(self, inputs, limit, otherwise));
 }
 
 static PyObject *depth(GroupObject *self, PyObject *index) {
@@ -136,17 +144,17 @@ static PyObject *ticket(GroupObject *self, PyObject *args) {
 }
 
 static PyObject *mute(GroupObject *self, PyObject *unused) {
-    self->core.signalled = true;
+    self->core->signalled = true;
     Py_RETURN_NONE;
 }
 
 static PyObject *poll_method(GroupObject *self, PyObject *argument) {
     if (!Py_IS_TYPE(argument, &TicketType)) return PyErr_Format(PyExc_TypeError, "not a ticket");
     Position position = ((Ticket *)argument)->core.position;
-    Lane *lane = &self->core.lanes[position.lane];
+    Lane *lane = &self->core->lanes[position.lane];
     if (!finished(lane, position.number)) {
         Py_BEGIN_ALLOW_THREADS
-        int64_t deadline = now() + self->core.poll_time;
+        int64_t deadline = now() + self->core->poll_time;
         while (!finished(lane, position.number) && now() < deadline) relax();
         Py_END_ALLOW_THREADS
     }
@@ -154,7 +162,7 @@ static PyObject *poll_method(GroupObject *self, PyObject *argument) {
 }
 
 static PyObject *stop(GroupObject *self, PyObject *unused) {
-    Group *group = &self->core;
+    Group *group = self->core;
     group->stopping = true;
     for (int i = 0; i < group->lane_count; i++) {
         lane_wake(&group->lanes[i]);
@@ -165,30 +173,35 @@ static PyObject *stop(GroupObject *self, PyObject *unused) {
 
 static PyObject *release(GroupObject *self, PyObject *unused) {
     Py_BEGIN_ALLOW_THREADS
-    release_cells(&self->core);
+    release_cells(self->core);
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
 }
 
 static PyObject *close_method(GroupObject *self, PyObject *unused) {
-    if (self->core.descriptor >= 0) close(self->core.descriptor);
-    self->core.descriptor = -1;
+    if (self->core->descriptor >= 0) close(self->core->descriptor);
+    self->core->descriptor = -1;
     Py_RETURN_NONE;
 }
 
+static PyObject *get_descriptor(GroupObject *self, void *unused) {
+    return PyLong_FromLong(self->core->descriptor);
+}
+
 static PyObject *get_fault(GroupObject *self, void *unused) {
-    return PyLong_FromLong(self->core.fault);
+    return PyLong_FromLong(self->core->fault);
 }
 
 static PyObject *get_memory_used(GroupObject *self, void *unused) {
-    return PyLong_FromSize_t(self->core.memory_used);
+    return PyLong_FromSize_t(self->core->memory_used);
 }
 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)run, METH_O},
     {"watch", (PyCFunction)watch, METH_O},
     {"post", (PyCFunction)(void *)post_method, METH_FASTCALL},
-    {"follow", (PyCFunction)(void *)follow, METH_FASTCALL},
+    {"shortcut", (PyCFunction)(void *)shortcut, METH_FASTCALL},
+    {"follow", (PyCFunction)follow_method, METH_VARARGS},
     {"depth", (PyCFunction)depth, METH_O},
     {"ticket", (PyCFunction)ticket, METH_VARARGS},
     {"mute", (PyCFunction)mute, METH_NOARGS},
@@ -201,12 +214,8 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMemberDef members[] = {
-    {"descriptor", T_INT, offsetof(GroupObject, core.descriptor), READONLY},
-    {NULL},
-};
-
 static PyGetSetDef properties[] = {
+    {"descriptor", (getter)get_descriptor},
     {"fault", (getter)get_fault},
     {"memory_used", (getter)get_memory_used},
     {NULL},
@@ -219,7 +228,6 @@ PyTypeObject GroupType = {
     .tp_new = group_new,
     .tp_dealloc = (destructor)group_dealloc,
     .tp_methods = methods,
-    .tp_members = members,
     .tp_getset = properties,
 };
 
@@ -232,7 +240,7 @@ static int host_copy(void *to, const void *from, size_t size) {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "baracuda_actor._lane", .m_size = -1};
 
 PyMODINIT_FUNC PyInit__lane(void) {
-    PyObject *module = PyModule_Create(&definition);
+    PyObject *module = shortcut_init() ? PyModule_Create(&definition) : NULL;
     PyTypeObject *types[] = {&GroupType, &ProgramType, &TicketType, &HandleType};
     for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);

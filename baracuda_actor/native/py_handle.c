@@ -5,7 +5,7 @@
 Handle *handle_new(GroupObject *group, Cell *cell, int64_t offset) {
     Handle *self = PyObject_New(Handle, &HandleType);
     if (!self) {
-        cell_drop(&group->core, cell, NULL);
+        cell_drop(group->core, cell, NULL);
         return NULL;
     }
     self->group = (GroupObject *)Py_NewRef(group);
@@ -46,7 +46,7 @@ static PyObject *view(Handle *self, PyObject *argument) {
 
 static PyObject *pending(Handle *self, PyObject *unused) {
     Cell *cell = self->operand.cell;
-    Lane *lane = &self->group->core.lanes[cell->writer_lane];
+    Lane *lane = &self->group->core->lanes[cell->writer_lane];
     Ticket *latest = cell->written > lane->reaped ? queued(lane, cell->written) : NULL;
     Ticket *candidates[] = {latest, self->write == latest ? NULL : self->write,
                             self->origin == latest ? NULL : self->origin};
@@ -71,7 +71,7 @@ static PyObject *get_failure(Handle *self, void *unused) {
 }
 
 static void handle_dealloc(Handle *self) {
-    cell_drop(&self->group->core, self->operand.cell, NULL);
+    cell_drop(self->group->core, self->operand.cell, NULL);
     Py_XDECREF(self->origin);
     Py_XDECREF(self->write);
     Py_DECREF(self->group);

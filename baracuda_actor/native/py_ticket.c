@@ -85,7 +85,7 @@ static PyObject *new_handles(GroupObject *group, PyObject *sizes) {
     PyObject *handles = PyList_New(PyTuple_GET_SIZE(sizes));
     for (Py_ssize_t i = 0; handles && i < PyTuple_GET_SIZE(sizes); i++) {
         size_t size = PyLong_AsSize_t(PyTuple_GET_ITEM(sizes, i));
-        Cell *cell = PyErr_Occurred() ? NULL : cell_new(&group->core, size);
+        Cell *cell = PyErr_Occurred() ? NULL : cell_new(group->core, size);
         Handle *handle = cell ? handle_new(group, cell, 0) : NULL;
         if (handle)
             PyList_SET_ITEM(handles, i, (PyObject *)handle);
@@ -106,7 +106,7 @@ static PyObject *refuse_foreign_handle(void) {
 
 PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *inputs,
                PyObject *values, PyObject *sizes) {
-    Group *group = &self->core;
+    Group *group = self->core;
     Handle **handles = (Handle **)PySequence_Fast_ITEMS(inputs);
     Py_ssize_t input_count = PyList_GET_SIZE(inputs), output_count = PyTuple_GET_SIZE(sizes);
     for (Py_ssize_t i = 0; i < input_count; i++) {
@@ -198,7 +198,7 @@ static bool settle_oldest(Lane *lane, PyObject *explain, PyObject *waiters) {
 }
 
 PyObject *reap(GroupObject *self, PyObject *explain) {
-    Group *group = &self->core;
+    Group *group = self->core;
     PyObject *waiters = PyList_New(0);
     /* Whatever completes after this store signals again. */
     group->signalled = false;
@@ -217,7 +217,7 @@ PyObject *reap(GroupObject *self, PyObject *explain) {
 
 /* A lane or the device may still be using these tickets, so they stay in their queues for good. */
 PyObject *abandon(GroupObject *self, PyObject *failure) {
-    Group *group = &self->core;
+    Group *group = self->core;
     PyObject *waiters = PyList_New(0);
     for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
         for (uint64_t number = lane->reaped + 1; waiters && number <= lane->posted; number++) {
