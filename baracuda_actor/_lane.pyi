@@ -1,10 +1,12 @@
 """The native lanes. Their source is in `native/`."""
 
-from collections.abc import Callable
-from typing import Any, final
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, final
 
 from baracuda_actor.failure import Failure
 from baracuda_actor.program import Linked
+
+_T = TypeVar("_T")
 
 HOST_COPY: int
 MAX_ARGUMENTS: int
@@ -64,7 +66,18 @@ class Handle:
     def view(self, shift: int, /) -> Handle: ...
     def pending(self) -> list[Ticket]:
         """What must settle before the tensor is ready, latest write first."""
+    def park(self, loop: object, tensor: _T, /) -> Generator[Any, None, _T] | None:
+        """If one ticket is pending, a `Waiter` on it that gives `tensor` or raises. Else None."""
     def shares_storage(self, other: object, /) -> bool: ...
+
+@final
+class Waiter:
+    """What an asyncio task awaits. It adds itself to `waiters`."""
+
+    def __new__(cls, loop: object, waiters: list[Any], /) -> Waiter: ...
+    def __await__(self) -> Generator[Any]: ...
+    def resume(self) -> None:
+        """Steps the task. This must be called from a callback of its loop."""
 
 @final
 class Group:

@@ -1,7 +1,6 @@
 """The owner of a service's tensors: it takes a request from a message to a posted command."""
 
 import math
-from collections.abc import Generator
 from threading import get_ident
 from typing import Any
 
@@ -27,6 +26,7 @@ class Dispatcher:
         self.device = lanes.backend.device
         self.jobs = JobCache(lanes.backend, settings)
         self.transfers = Transfers(self, lanes, settings)
+        self.ready = lanes.ready
         self._group = lanes.group
 
     def submit(self, request: Request, lane: int | None = None) -> Any:
@@ -103,15 +103,6 @@ class Dispatcher:
         with anyio.move_on_after(timeout):
             return await self.ask(request, lane, None)
         raise DeadlineError(f"{request.op_name()} was not done within {timeout} s")
-
-    def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
-        """The body of `await tensor`."""
-        handle = tensor.handle
-        for ticket in handle.pending():
-            yield from self.lanes.wait(ticket).__await__()
-        if (failure := handle.failure) is not None:
-            raise failure.error()
-        return tensor
 
     def done(self, tensor: Tensor) -> bool:
         if get_ident() == self.lanes.thread:

@@ -1,11 +1,12 @@
 """A service's lanes as its event loop sees them: their threads, and waiting on their commands."""
 
+import asyncio
 import atexit
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any, NoReturn
 
 import anyio
@@ -16,6 +17,7 @@ from baracuda_actor.backend import Backend
 from baracuda_actor.failure import Failure
 from baracuda_actor.loops import Loop, current_loop, wrong_loop
 from baracuda_actor.settings import Settings
+from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import (
     BaracudaError,
     DeadlineError,
@@ -79,6 +81,7 @@ class Lanes:
 
     def attach(self) -> None:
         self._loop: Loop = current_loop(self.group.descriptor, self._on_signal)
+        self._asyncio_loop = asyncio._get_running_loop() or NotImplemented
         self.thread = threading.get_ident()
 
     def refuse(self, error: BaracudaError) -> None:
@@ -146,6 +149,23 @@ class Lanes:
         if self._waiting == 1 and self._polls:
             return self._poll(ticket)
         return self._loop.park(ticket.waiters)
+
+    def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
+        """The body of `await tensor`. Among many asyncio tasks, all of it is native."""
+        if self._waiting and asyncio._get_running_loop() is self._asyncio_loop:
+            handle: Handle = tensor.handle
+            if (waiter := handle.park(self._asyncio_loop, tensor)) is not None:
+                self._waiting += 1
+                return waiter
+        return self._ready(tensor)
+
+    def _ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
+        handle = tensor.handle
+        for ticket in handle.pending():
+            yield from self.wait(ticket).__await__()
+        if (failure := handle.failure) is not None:
+            raise failure.error()
+        return tensor
 
     async def _poll(self, ticket: Ticket) -> None:
         """Spares a lone awaiter the trip through the descriptor, once other tasks have run."""

@@ -4,12 +4,12 @@ import asyncio
 import types
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from contextvars import Context
 from typing import Any, Protocol
 
+from baracuda_actor._lane import Waiter
 from baracuda_protocol.errors import InvalidRequestError
 
-_RESUMED_IN_A_TURN = 128
+_RESUMED_IN_A_TURN = 256
 
 
 class Loop(Protocol):
@@ -34,46 +34,11 @@ def wrong_loop() -> InvalidRequestError:
     )
 
 
-class _Parked:
-    """A task that waits, through the part of asyncio's future protocol that a task uses.
-
-    A real future schedules one callback of the loop for each task that it wakes, which costs as
-    much as all of submitting. These are resumed together, from a single callback.
-    """
-
-    __slots__ = ("_asyncio_future_blocking", "_cancellation", "_context", "_loop", "_resume")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, waiters: list[Any]) -> None:
-        waiters.append(self)
-        self._asyncio_future_blocking = True
-        self._loop = loop
-        self._cancellation: tuple[Any, ...] | None = None
-        self._resume: Callable[[_Parked], object] | None = None
-
-    def __await__(self) -> Any:
-        return iter((self,))  # Cheaper than a generator that yields it.
-
-    def add_done_callback(self, resume: Callable[["_Parked"], object], *, context: Context) -> None:
-        self._resume = resume
-        self._context = context
-
-    def cancel(self, msg: Any = None) -> bool:
-        resume, self._resume = self._resume, None
-        if resume is not None:
-            self._cancellation = () if msg is None else (msg,)
-            self._loop.call_soon(resume, self, context=self._context)
-        return resume is not None
-
-    def result(self) -> None:
-        if self._cancellation is not None:
-            raise asyncio.CancelledError(*self._cancellation)
-
-
 class AsyncioLoop:
     def __init__(self, descriptor: int, on_readable: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._descriptor = descriptor
-        self._woken = deque[_Parked]()
+        self._woken = deque[Waiter]()
         self._loop.add_reader(descriptor, on_readable)
 
     def is_current(self) -> bool:
@@ -84,7 +49,7 @@ class AsyncioLoop:
         yield
 
     def park(self, waiters: list[Any]) -> Awaitable[None]:
-        return _Parked(self._loop, waiters)
+        return Waiter(self._loop, waiters)
 
     def wake(self, waiters: list[Any]) -> None:
         if not self._woken:
@@ -96,10 +61,7 @@ class AsyncioLoop:
         woken = self._woken
         try:
             for _ in range(min(len(woken), _RESUMED_IN_A_TURN)):
-                parked = woken.popleft()
-                resume, parked._resume = parked._resume, None
-                if resume is not None:
-                    parked._context.run(resume, parked)
+                woken.popleft().resume()
         finally:
             if woken:
                 self._loop.call_soon(self._resume_some)

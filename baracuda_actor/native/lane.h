@@ -25,6 +25,8 @@ enum {
     MAX_ARGUMENTS = 20,  /* words in a foreign call */
     MAX_VALUES = 256,    /* words that one command can patch into its calls */
     MAX_IN_FLIGHT = 256, /* commands on a stream; near 1,000 launches the driver blocks */
+    SPARE_SIZES = 8,     /* sizes of small block that a lane keeps */
+    MAX_SPARES = 256,    /* blocks of each */
     MAX_MARKS = 64,      /* recorded events that have not been reported */
 };
 
@@ -128,6 +130,13 @@ typedef struct {
     uint64_t number;
 } Mark;
 
+/* Small blocks of one size that a lane has freed, and can reuse without asking the driver. */
+typedef struct {
+    size_t size;
+    int count;
+    void *blocks[MAX_SPARES];
+} Spares;
+
 typedef enum { AWAKE, IDLE, BLOCKED } Sleep;
 
 struct Lane {
@@ -152,6 +161,7 @@ struct Lane {
     _Atomic uint64_t recorded, armed, retired;
     sem_t watch;
     int64_t unmarked_cost;
+    Spares spares[SPARE_SIZES];
     uint64_t *ordered_after; /* for each lane, how far this stream already waits for it */
 };
 

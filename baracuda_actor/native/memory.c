@@ -6,6 +6,44 @@
 
 enum { HOST_ALIGNMENT = 256, RETRIES = 3, RETRY_MICROSECONDS = 1000 };
 
+/* Asking the pool costs a third of a small command. Sizes must match exactly, so that a memory
+ * checker still sees every overrun. */
+enum { SPARE_BYTES = 1 << 20 };
+
+static Spares *spares_for(Lane *lane, size_t size) {
+    return &lane->spares[(size * 0x9e3779b97f4a7c15ull >> 32) % SPARE_SIZES];
+}
+
+static void free_on_stream(Lane *lane, void *pointer) {
+    lane->group->driver.free(pointer, lane->stream);
+    lane->freed_behind = lane->issued;
+}
+
+static void drop_spares(Lane *lane, Spares *spares) {
+    while (spares->count) free_on_stream(lane, spares->blocks[--spares->count]);
+}
+
+static int device_take(Lane *lane, void **pointer, size_t size) {
+    Driver *driver = &lane->group->driver;
+    Spares *spares = spares_for(lane, size);
+    if (!spares->count || spares->size != size)
+        return driver->allocate(pointer, size, driver->pool, lane->stream);
+    *pointer = spares->blocks[--spares->count];
+    return 0;
+}
+
+static void device_give(Lane *lane, void *pointer, size_t size) {
+    Spares *spares = spares_for(lane, size);
+    if (spares->size != size && size <= SPARE_BYTES) {
+        drop_spares(lane, spares);
+        spares->size = size;
+    }
+    if (spares->count < MAX_SPARES && (spares->count + 1) * size <= SPARE_BYTES)
+        spares->blocks[spares->count++] = pointer;
+    else
+        free_on_stream(lane, pointer);
+}
+
 static void *try_take(Lane *lane, size_t size) {
     Group *group = lane->group;
     size_t used = group->memory_used;
@@ -13,9 +51,8 @@ static void *try_take(Lane *lane, size_t size) {
         if (size > group->memory_limit - used) return NULL;
     } while (!atomic_compare_exchange_weak(&group->memory_used, &used, used + size));
     void *pointer = NULL;
-    int code = group->on_device
-                   ? group->driver.allocate(&pointer, size, group->driver.pool, lane->stream)
-                   : posix_memalign(&pointer, HOST_ALIGNMENT, size);
+    int code = group->on_device ? device_take(lane, &pointer, size)
+                                : posix_memalign(&pointer, HOST_ALIGNMENT, size);
     if (!code) return pointer;
     group->memory_used -= size;
     probe_for_fault(lane);
@@ -57,12 +94,10 @@ void *memory_take(Lane *lane, size_t size) {
 
 void memory_give(Lane *lane, void *pointer, size_t size) {
     Group *group = lane->group;
-    if (group->on_device) {
-        group->driver.free(pointer, lane->stream);
-        lane->freed_behind = lane->issued;
-    } else {
+    if (group->on_device)
+        device_give(lane, pointer, size);
+    else
         free(pointer);
-    }
     group->memory_used -= size;
 }
 
@@ -151,4 +186,6 @@ void release_cells(Group *group) {
         memory_give(&group->lanes[0], cell->pointer, cell->size);
         cell->pointer = NULL; /* From here a dropper frees the cell itself, so this comes last. */
     }
+    for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++)
+        for (int i = 0; i < SPARE_SIZES; i++) drop_spares(lane, &lane->spares[i]);
 }

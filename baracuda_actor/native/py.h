@@ -43,12 +43,21 @@ typedef struct {
     Ticket *write;  /* the latest write in place through this handle */
 } Handle;
 
-extern PyTypeObject GroupType, ProgramType, TicketType, HandleType;
+extern PyTypeObject GroupType, ProgramType, TicketType, HandleType, WaiterType;
 
 static inline Ticket *ticket_of(Command *command) { return CONTAINER(command, Ticket, core); }
 
 static inline Ticket *queued(Lane *lane, uint64_t number) {
     return ticket_of(lane->queue[number % lane->group->capacity]);
+}
+
+/* Raises a class that a Python module defines. */
+static inline void raise_from(const char *module_name, const char *class_name, PyObject *arguments) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *kind = module ? PyObject_GetAttrString(module, class_name) : NULL;
+    if (kind) PyErr_SetObject(kind, arguments);
+    Py_XDECREF(kind);
+    Py_XDECREF(module);
 }
 
 /* py_program.c */
@@ -59,12 +68,17 @@ bool pack_scalars(ProgramObject *program, PyObject *values, Command *command);
 /* py_handle.c */
 Handle *handle_new(GroupObject *group, Cell *cell, int64_t offset);
 void handle_forget(Handle *handle);
+PyObject *handle_failure(Handle *handle);
 
 /* py_ticket.c */
 PyObject *post(GroupObject *group, Lane *lane, ProgramObject *program, PyObject *inputs,
                PyObject *values, PyObject *sizes);
 PyObject *reap(GroupObject *group, PyObject *explain);
+PyObject *ticket_waiters(Ticket *ticket);
 PyObject *abandon(GroupObject *group, PyObject *failure);
+
+/* py_waiter.c */
+PyObject *waiter_new(PyObject *loop, PyObject *waiters, PyObject *tensor, Handle *handle);
 
 /* py_group.c */
 long follow(GroupObject *group, PyObject *inputs, long limit, long otherwise);

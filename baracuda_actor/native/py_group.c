@@ -241,7 +241,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "baracuda_acto
 
 PyMODINIT_FUNC PyInit__lane(void) {
     PyObject *module = shortcut_init() ? PyModule_Create(&definition) : NULL;
-    PyTypeObject *types[] = {&GroupType, &ProgramType, &TicketType, &HandleType};
+    PyTypeObject *types[] = {&GroupType, &ProgramType, &TicketType, &HandleType, &WaiterType};
     for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);
     if (module && (PyModule_AddIntConstant(module, "HOST_COPY", (long)host_copy) ||

@@ -44,18 +44,33 @@ static PyObject *view(Handle *self, PyObject *argument) {
     return (PyObject *)other;
 }
 
-static PyObject *pending(Handle *self, PyObject *unused) {
+/* Fills in what must settle before the tensor is ready, latest write first, and counts it. */
+static int find_pending(Handle *self, Ticket *tickets[3]) {
     Cell *cell = self->operand.cell;
     Lane *lane = &self->group->core->lanes[cell->writer_lane];
     Ticket *latest = cell->written > lane->reaped ? queued(lane, cell->written) : NULL;
     Ticket *candidates[] = {latest, self->write == latest ? NULL : self->write,
                             self->origin == latest ? NULL : self->origin};
-    PyObject *tickets = PyList_New(0);
-    for (int i = 0; tickets && i < 3; i++)
-        if (candidates[i] && !candidates[i]->core.settled &&
-            PyList_Append(tickets, (PyObject *)candidates[i]) < 0)
-            Py_CLEAR(tickets);
-    return tickets;
+    int count = 0;
+    for (int i = 0; i < 3; i++)
+        if (candidates[i] && !candidates[i]->core.settled) tickets[count++] = candidates[i];
+    return count;
+}
+
+static PyObject *pending(Handle *self, PyObject *unused) {
+    Ticket *tickets[3];
+    int count = find_pending(self, tickets);
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) PyList_SET_ITEM(list, i, Py_NewRef(tickets[i]));
+    return list;
+}
+
+static PyObject *park(Handle *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected (loop, tensor)");
+    Ticket *tickets[3];
+    if (find_pending(self, tickets) != 1) Py_RETURN_NONE;
+    PyObject *waiters = ticket_waiters(tickets[0]);
+    return waiters ? waiter_new(args[0], waiters, args[1], self) : NULL;
 }
 
 static PyObject *shares_storage(Handle *self, PyObject *other) {
@@ -63,11 +78,15 @@ static PyObject *shares_storage(Handle *self, PyObject *other) {
                            ((Handle *)other)->operand.cell == self->operand.cell);
 }
 
-static PyObject *get_failure(Handle *self, void *unused) {
+/* Borrowed, or null. */
+PyObject *handle_failure(Handle *self) {
     handle_forget(self);
-    if (self->origin && self->origin->failure) return Py_NewRef(self->origin->failure);
-    if (self->write && self->write->failure) return Py_NewRef(self->write->failure);
-    Py_RETURN_NONE;
+    if (self->origin && self->origin->failure) return self->origin->failure;
+    return self->write ? self->write->failure : NULL;
+}
+
+static PyObject *get_failure(Handle *self, void *unused) {
+    return Py_NewRef(handle_failure(self) ?: Py_None);
 }
 
 static void handle_dealloc(Handle *self) {
@@ -81,6 +100,7 @@ static void handle_dealloc(Handle *self) {
 static PyMethodDef methods[] = {
     {"view", (PyCFunction)view, METH_O},
     {"pending", (PyCFunction)pending, METH_NOARGS},
+    {"park", (PyCFunction)(void *)park, METH_FASTCALL},
     {"shares_storage", (PyCFunction)shares_storage, METH_O},
     {NULL},
 };

@@ -96,11 +96,9 @@ static PyObject *new_handles(GroupObject *group, PyObject *sizes) {
 }
 
 static PyObject *refuse_foreign_handle(void) {
-    PyObject *errors = PyImport_ImportModule("baracuda_protocol.errors");
-    PyObject *kind = errors ? PyObject_GetAttrString(errors, "InvalidRequestError") : NULL;
-    if (kind) PyErr_SetString(kind, "a tensor belongs to another service");
-    Py_XDECREF(kind);
-    Py_XDECREF(errors);
+    PyObject *message = PyUnicode_FromString("a tensor belongs to another service");
+    if (message) raise_from("baracuda_protocol.errors", "InvalidRequestError", message);
+    Py_XDECREF(message);
     return NULL;
 }
 
@@ -237,10 +235,13 @@ static PyObject *withdraw(Ticket *self, PyObject *failure) {
     Py_RETURN_TRUE;
 }
 
-static PyObject *get_waiters(Ticket *self, void *unused) {
+/* Borrowed. */
+PyObject *ticket_waiters(Ticket *self) {
     if (!self->waiters) self->waiters = PyList_New(0);
-    return Py_XNewRef(self->waiters);
+    return self->waiters;
 }
+
+static PyObject *get_waiters(Ticket *self, void *unused) { return Py_XNewRef(ticket_waiters(self)); }
 
 static PyObject *get_settled(Ticket *self, void *unused) {
     return PyBool_FromLong(self->core.settled);
