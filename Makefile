@@ -1,0 +1,31 @@
+# Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+CUDA := 'cuda-toolkit==13.0.*'
+BUILD_INPUTS := pyproject.toml $(wildcard baracuda_actor/native/*)
+HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
+
+.PHONY: demo test lint
+
+demo: .venv/demo.stamp
+	$(BIN)/baracuda demo
+
+test: .venv/dev.stamp
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/demo.stamp: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -q -e $(if $(HAS_GPU),'.[cu13]' $(CUDA),.)
+	touch $@
+
+# The CUDA packages are needed even with no GPU, since the tests compile every kernel.
+.venv/dev.stamp: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[dev]' $(CUDA)
+	touch $@ .venv/demo.stamp
