@@ -5,6 +5,7 @@ from typing import Any, TypeVar, final
 
 from baracuda_actor.failure import Failure
 from baracuda_actor.program import Linked
+from baracuda_actor.topology import Route
 
 _T = TypeVar("_T")
 
@@ -14,22 +15,43 @@ MAX_MARKS: int
 VALUE_STATUS: int
 VALUE_SCRATCH: int
 VALUE_OPERANDS: int
+EXPIRED: int
+REFUSED: int
 NO_MEMORY: int
 CALL_FAILED: int
 BAD_DATA: int
-FAULTED: int
+
+def to_dlpack(
+    keeper: object,
+    pointer: int,
+    device: tuple[int, int],
+    dtype: tuple[int, int],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    versioned: bool,
+    read_only: bool,
+    /,
+) -> object:
+    """A capsule that holds `keeper` until its consumer is done."""
+
+def from_dlpack(
+    capsule: object, /
+) -> tuple[object, int, tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None, bool]:
+    """Consumes a capsule: what keeps its memory, the address, dtype, shape, strides, read-only."""
 
 @final
 class Program:
     """What a command runs, on one lane.
 
     Without `formats`, the lane calls `function(pointers, values)` for each command. With them, it
-    calls `function()` once for the program's foreign calls, and never takes the GIL again. Each
+    calls `function(generation)` for the program's foreign calls, once for each generation of its
+    handles, and otherwise takes no GIL. Each
     format packs one value into two words: `q` as an integer, `f` and `d` as a complex pair of
     floats or doubles, and `x` not at all.
     """
 
     request: Any
+    in_place: bool
     linked: Linked
 
     def __new__(
@@ -43,6 +65,8 @@ class Program:
         checked: bool = False,
         in_place: bool = False,
     ) -> Program: ...
+    def prepare(self, generation: int, /) -> None:
+        """Does ahead of time what the first command would. Only its lane may call this."""
 
 @final
 class Ticket:
@@ -53,14 +77,12 @@ class Ticket:
     waiters: list[Any]
     """`Group.reap` hands these back when the ticket settles."""
 
-    def withdraw(self, failure: Failure, /) -> bool:
-        """Fails the command, unless its lane has claimed it."""
-
 @final
 class Handle:
     """A place in a storage. The memory goes after the last handle, and the last command."""
 
     offset: int
+    lender: Any
     failure: Failure | None
 
     def view(self, shift: int, /) -> Handle: ...
@@ -68,6 +90,10 @@ class Handle:
         """What must settle before the tensor is ready, latest write first."""
     def park(self, loop: object, tensor: _T, /) -> Generator[Any, None, _T] | None:
         """If one ticket is pending, a `Waiter` on it that gives `tensor` or raises. Else None."""
+    def pin(self) -> int:
+        """Keeps the memory, once allocated, past the group's release. Gives the address."""
+    def unpin(self) -> int:
+        """Undoes that. Gives the storage's address if the caller must now free it, or else 0."""
     def shares_storage(self, other: object, /) -> bool: ...
 
 @final
@@ -84,6 +110,8 @@ class Group:
     descriptor: int
     """Readable when there is something to reap."""
     fault: int
+    is_tracing: bool
+    memory_limit: int
     memory_used: int
 
     def __new__(
@@ -93,6 +121,7 @@ class Group:
         capacity: int,
         poll_time: int,
         memory_limit: int,
+        nvtx: tuple[int, int],
     ) -> Group: ...
     def run(self, lane: int, /) -> None:
         """Is the lane, until `stop`."""
@@ -105,15 +134,34 @@ class Group:
         inputs: list[Handle],
         values: list[Any],
         sizes: tuple[int, ...],
+        deadline: int,
         /,
     ) -> list[Handle] | None:
         """Queues a command that makes one new storage for each size. None if the lane is full."""
     def shortcut(
-        self, request: object, lane: int | None, jobs: dict[Any, Any], kind: type, owner: object, /
+        self,
+        request: object,
+        route: Route | None,
+        jobs: dict[Any, Any],
+        kind: type,
+        owner: object,
+        /,
     ) -> Any:
         """Posts a request whose cached job has a `shortcut`, and gives its tensor. Else None."""
-    def follow(self, inputs: list[Handle], limit: int, default: int, /) -> int:
-        """The lane, below `limit`, whose newest command wrote one of the inputs."""
+    def route(self, inputs: list[Handle], route: Route, /) -> int: ...
+    def borrow(self, pointer: int, lender: object, /) -> Handle:
+        """A handle to memory that lives as long as `lender` does."""
+    def withdraw(self, ticket: Ticket, failure: Failure, /) -> list[Any] | None:
+        """Fails a command that has not started, and gives the waiters to wake. Else None."""
+    def tally(self, lane: int, /) -> tuple[int, int, int, int, int]:
+        """Commands posted, settled and failed, and nanoseconds that they queued and ran."""
+    def running(self, lane: int, /) -> tuple[Any, int] | None:
+        """The request that the lane's stream is on, and since when."""
+    def renew(self, lane: int, /) -> int:
+        """Starts the next generation of the lane's handles, and gives its number."""
+    def dismiss(self, lane: int, /) -> None: ...
+    def set_trace(self, record: Callable[[Any, int, int, int, int, bool], None] | None, /) -> None:
+        """`record` gets each request, its lane, when it was posted, began and ended, and failed."""
     def depth(self, lane: int, /) -> int:
         """How many of the lane's commands have not settled."""
     def ticket(self, lane: int, place: int, /) -> Ticket | None:
@@ -122,18 +170,14 @@ class Group:
         """Promises a `reap`, so that lanes need not signal the descriptor until then."""
     def poll(self, ticket: Ticket, /) -> None:
         """Spins until the command has finished, or for the poll time."""
-    def reap(
-        self, explain: Callable[[Program, int, int, int, BaseException | None], Failure], /
-    ) -> list[Any]:
-        """Settles the finished commands, and gives their waiters.
+    def reap(self, explain: Callable[..., Failure], waiters: list[Any], /) -> None:
+        """Settles the finished commands, and appends their waiters.
 
-        For a command that failed by itself, `explain` gets its program, the cause, two numbers
-        that depend on the cause, and any exception that it raised.
+        For a command that failed by itself, `explain` gets its program, its lane, whether it ran
+        with the current handles, the cause, two numbers that depend on that, and any exception.
         """
     def abandon(self, failure: Failure, /) -> list[Any]:
         """After `stop`, fails whatever is left without freeing it, and gives the waiters."""
     def stop(self) -> None: ...
     def release(self) -> None:
-        """Frees every storage's memory. The lanes must have ended, and the device be idle."""
-    def close(self) -> None:
-        """Closes the descriptor. No callback may be outstanding."""
+        """Frees the storages and the descriptor. The lanes must have ended, and the device too."""

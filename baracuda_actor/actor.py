@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from baracuda_actor.dispatcher import Dispatcher
-from baracuda_actor.lanes import NAMES
 from baracuda_actor.tensor import Tensor
+from baracuda_actor.topology import Route
 from baracuda_protocol.request import MultiResult, Request
 
 
 class Recipient:
-    _lane: int | None = None
+    _route: Route | None = None
 
     def _running(self) -> Dispatcher:
         raise NotImplementedError
@@ -21,7 +21,7 @@ class Recipient:
     def submit(self, request: Request) -> Tensor: ...
     def submit(self, request: Request) -> Any:
         """Returns the pending result at once, or raises `MailboxFullError`."""
-        return self._running().submit(_checked(request), self._lane)
+        return self._running().submit(_checked(request), self._route)
 
     @overload
     async def send(self, request: MultiResult) -> Any: ...
@@ -29,7 +29,7 @@ class Recipient:
     async def send(self, request: Request) -> Tensor: ...
     async def send(self, request: Request) -> Any:
         """Waits its turn for room in the mailbox, then returns the pending result."""
-        return await self._running().send(_checked(request), self._lane)
+        return await self._running().send(_checked(request), self._route)
 
     @overload
     async def ask(self, request: MultiResult, timeout: float | None = None) -> Any: ...
@@ -41,16 +41,16 @@ class Recipient:
         After `timeout` seconds it raises `DeadlineError`. That, or being cancelled, withdraws the
         request if it has not started.
         """
-        return await self._running().ask(_checked(request), self._lane, timeout)
+        return await self._running().ask(_checked(request), self._route, timeout)
 
 
 class Actor(Recipient):
-    """One mailbox, one stream and their library handles. Requests start in the order posted."""
+    """A mailbox, a stream and library handles, or several. On each, requests start in order."""
 
-    def __init__(self, running: Callable[[], Dispatcher], lane: int) -> None:
+    def __init__(self, running: Callable[[], Dispatcher], name: str, lanes: range) -> None:
         self._find_dispatcher = running
-        self._lane = lane
-        self.name = NAMES[lane]
+        self._route = Route.to(lanes)
+        self.name = name
 
     def _running(self) -> Dispatcher:
         return self._find_dispatcher()

@@ -4,9 +4,11 @@ import ctypes
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from baracuda_actor._lane import Program
 from baracuda_actor.settings import Settings
@@ -16,12 +18,14 @@ from baracuda_protocol.layout import Layout
 
 logger = logging.getLogger("baracuda_actor")
 
-INSTALL_HINT = "install the cu13 extra, as in `pip install '.[cu13]'`"
+INSTALL_HINT = (
+    "install baracuda-actor with its cu13 extra, as in `pip install '.[cu13]'` in a clone"
+)
 _NO_GPU_CODES = (34, 100)  # CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_NO_DEVICE
 
 
 class Backend(Protocol):
-    """A device. Only `plan` and `describe_fault` are called on the event loop's thread."""
+    """A device. The event loop's thread uses it only to plan, and to word errors."""
 
     device: str
     memory_size: int
@@ -29,6 +33,10 @@ class Backend(Protocol):
     """The native `Driver`, which is empty if the host is the device."""
     lanes: bytes
     """For each lane: its stream, side stream, status ring and events."""
+    nvtx: tuple[int, int]
+    """The addresses of `nvtxRangePushA` and `nvtxRangePop`, or zeros."""
+    counts: Counter[str]
+    """How many links, compiles and loads there have been."""
     copy_function: int
     """The address of `int copy(void *to, const void *from, size_t size, void *stream)`."""
 
@@ -47,6 +55,24 @@ class Backend(Protocol):
         """New pinned memory: its address, and a function that frees it from any thread."""
 
     def describe_fault(self, code: int) -> str: ...
+
+    def call_error(self, name: str, code: int) -> BaracudaError:
+        """What a foreign call's status means."""
+
+    def foreign_scope(self, lane: int) -> AbstractContextManager[object]:
+        """Makes the lane's stream current for the arrays that `foreign_array` gives."""
+
+    def foreign_array(self, layout: Layout, address: int, owner: object) -> Any:
+        """A CuPy or NumPy array over this memory, which keeps `owner` alive."""
+
+    def follow_stream(self, stream: int, lane: int) -> None:
+        """Makes the lane's stream wait for what another library's stream holds now."""
+
+    def wait_for_others(self, any_stream: bool) -> None:
+        """Waits for what the default stream holds now, or for what any stream does."""
+
+    def free(self, address: int) -> None:
+        """Frees a storage that has outlived the backend."""
 
     def wait_idle(self) -> None:
         """Waits until the lanes' streams, and their callbacks, have run out."""
@@ -82,15 +108,15 @@ def _announce_cpu() -> None:
     logger.warning("No GPU was found, so baracuda-actor is using its CPU backend")
 
 
-def open_backend(device: str, settings: Settings, lane_count: int) -> Backend:
-    """Imports and starts a backend. This blocks."""
+def open_backend(device: str, settings: Settings, priorities: Sequence[int]) -> Backend:
+    """Imports and starts a backend, with a lane of each priority. This blocks."""
     gpus = 0 if device == "cpu" else count_gpus()
     if device == "cpu" or (device == "auto" and not gpus):
         from baracuda_actor.cpu.backend import CpuBackend
 
         if device == "auto":
             _announce_cpu()
-        return CpuBackend(lane_count)
+        return CpuBackend(len(priorities))
     ordinal = int(device.partition(":")[2] or 0)
     if ordinal >= gpus:
         raise InvalidRequestError(f"there is no {device!r}: this machine shows {gpus} GPUs")
@@ -99,4 +125,4 @@ def open_backend(device: str, settings: Settings, lane_count: int) -> Backend:
     except ModuleNotFoundError as error:
         message = f"there is a GPU, but no module {error.name!r}: {INSTALL_HINT}"
         raise BaracudaError(message) from error
-    return CudaBackend(ordinal, settings, lane_count)
+    return CudaBackend(ordinal, settings, priorities)

@@ -1,49 +1,57 @@
 """The owner of a service's tensors: it takes a request from a message to a posted command."""
 
-import math
 from threading import get_ident
 from typing import Any
 
-import anyio
-
+from baracuda_actor.interop import Interop, is_read_only
 from baracuda_actor.jobs import Job, JobCache, Views
-from baracuda_actor.lanes import Lanes, withdraw
+from baracuda_actor.lanes import Lanes
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
+from baracuda_actor.topology import Route
 from baracuda_actor.transfers import Transfers
 from baracuda_protocol import Clone, Request
-from baracuda_protocol.errors import DeadlineError, InvalidRequestError, MailboxFullError
-from baracuda_protocol.in_place import Assign
+from baracuda_protocol.errors import InvalidRequestError, MailboxFullError
 from baracuda_protocol.operand import Operand
 
 
 class Dispatcher:
-    """Where a method takes a `lane`, None lets the request be routed."""
+    """Creating it blocks. Where a method takes a `route`, None means the op's own."""
 
     def __init__(self, lanes: Lanes, settings: Settings) -> None:
         self.lanes = lanes
         self.device = lanes.backend.device
-        self.jobs = JobCache(lanes.backend, settings)
+        self.jobs = JobCache(lanes.backend, lanes.topology, settings)
         self.transfers = Transfers(self, lanes, settings)
-        self.ready = lanes.ready
+        self.interop = Interop(self, lanes)
         self._group = lanes.group
 
-    def submit(self, request: Request, lane: int | None = None) -> Any:
+    def attach(self) -> None:
+        """Ties it to the calling event loop."""
+        self.lanes.attach()
+        self.ready = self.lanes.waits.ready
+        self._deadline = self.lanes.waits.deadlines.innermost
+
+    def submit(self, request: Request, route: Route | None = None) -> Any:
         if get_ident() != self.lanes.thread:
             self.lanes.raise_refusal()
-        tensor = self._group.shortcut(request, lane, self.jobs, Tensor, self)
-        if tensor is not None:
-            return tensor
+        if self._deadline.get() is None:
+            tensor = self._group.shortcut(request, route, self.jobs, Tensor, self)
+            if tensor is not None:
+                return tensor
         key, handles, scalars = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if isinstance(job, Views):
             return self._view(request, job)
         request.check_scalars()
-        lane = self._group.follow(handles, job.followed, job.home) if lane is None else lane
-        if request.in_place:
-            return self._write(request, job, lane)
+        if request.in_place and (sources := _overwritten_sources(request)):
+            copies = {name: self.submit(Clone(source), route) for name, source in sources.items()}
+            return self.submit(_replace(request, copies), route)
+        lane = self._group.route(handles, route or job.route)
         outputs = self.lanes.post(lane, job.programs[lane], handles, scalars, job.sizes)
+        if request.in_place:
+            return request.tensors()[0]
         results = zip(job.layouts, outputs, strict=True)
         return request.pack([Tensor(layout, handle, self) for layout, handle in results])
 
@@ -55,67 +63,59 @@ class Dispatcher:
             return request.pack([source])
         return request.pack([Tensor(layout, source.handle.view(by), self) for layout, by in views])
 
-    def _write(self, request: Request, job: Job, lane: int) -> Any:
-        if sources := _overwritten_sources(request):
-            copies = {name: self.submit(Clone(source), lane) for name, source in sources.items()}
-            return self.submit(type(request)(**(vars(request) | copies)), lane)
-        _, handles, scalars = request.split()
-        self.lanes.post(lane, job.programs[lane], handles, scalars, ())
-        return request.tensors()[0]
-
-    def assign(self, tensor: Tensor, part: Tensor, value: Operand | complex) -> None:
-        """Writes to a view of `tensor`, which then reports the outcome as its own."""
-        self.submit(Assign(part, value))
-        tensor.handle = part.handle.view(tensor.handle.offset - part.handle.offset)
-
-    async def send(self, request: Request, lane: int | None = None) -> Any:
-        if not self.lanes.senders:
+    async def send(self, request: Request, route: Route | None = None) -> Any:
+        if not self.lanes.senders and not request.in_place:
             try:
-                return self.submit(request, lane)
+                return self.submit(request, route)
             except MailboxFullError:
                 pass
         self.lanes.check_open()
         key, handles, _ = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
-        if isinstance(job, Job):
-            lane = self._group.follow(handles, job.followed, job.home) if lane is None else lane
-            copies = len(_overwritten_sources(request)) if request.in_place else 0
-            await self.lanes.wait_for_room(lane, min(1 + copies, self.lanes.capacity))
-        return self.submit(request, lane)
+        if not isinstance(job, Job):
+            return self._view(request, job)
+        if request.in_place and (sources := _overwritten_sources(request)):
+            copies = {
+                name: await self.send(Clone(source), route) for name, source in sources.items()
+            }
+            return await self.send(_replace(request, copies), route)
+        lane = self._group.route(handles, route or job.route)
+        await self.lanes.wait_for_room(lane)
+        return self.submit(request, Route.to(range(lane, lane + 1)))
 
-    async def ask(self, request: Request, lane: int | None, timeout: float | None) -> Any:
+    async def ask(self, request: Request, route: Route | None, timeout: float | None) -> Any:
         if timeout is not None:
-            return await self._ask_within(request, lane, timeout)
-        result = await self.send(request, lane)
+            with self.lanes.waits.deadlines.within(timeout):
+                return await self.ask(request, route, None)
+        result = await self.send(request, route)
         first = result[0] if isinstance(result, tuple) else result
         tickets = first.handle.pending()
         try:
             await first
         except BaseException:
-            if request.views() is None:  # A view's ticket is that of some other request.
-                withdraw(tickets[0])
+            if tickets and request.views() is None:  # A view's ticket is some other request's.
+                self.lanes.waits.give_up(tickets[0])
             raise
         return result
 
-    async def _ask_within(self, request: Request, lane: int | None, timeout: float) -> Any:
-        if not isinstance(timeout, int | float) or math.isnan(timeout):
-            raise InvalidRequestError(f"timeout must be a number of seconds, not {timeout!r}")
-        with anyio.move_on_after(timeout):
-            return await self.ask(request, lane, None)
-        raise DeadlineError(f"{request.op_name()} was not done within {timeout} s")
-
     def done(self, tensor: Tensor) -> bool:
         if get_ident() == self.lanes.thread:
-            self.lanes.reap()
+            self.lanes.waits.reap()
         return not tensor.handle.pending()
 
     async def download(self, tensor: Tensor, out: Array | None) -> Array:
         return await self.transfers.download(tensor, out)
 
 
+def _replace(request: Request, fields: dict[str, Any]) -> Request:
+    return type(request)(**(vars(request) | fields))
+
+
 def _overwritten_sources(request: Request) -> dict[str, Operand]:
     """The inputs of a write in place that it might change before it has read them."""
     target = request.tensors()[0]
+    if is_read_only(target):
+        raise InvalidRequestError("the destination is a read-only array of another library")
     return {
         name: source
         for name, source in vars(request).items()

@@ -2,17 +2,25 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
-from baracuda_actor import lanes
 from baracuda_actor._lane import Program
 from baracuda_actor.backend import Backend
 from baracuda_actor.program import Assembler
 from baracuda_actor.settings import Settings
+from baracuda_actor.topology import Route, Topology
 from baracuda_protocol import Empty, Request
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.layout import Layout
 
-_LIBRARY_LANES = {"blas": lanes.BLAS, "solver": lanes.SOLVER, "fft": lanes.FFT}
+
+class SelfPlanned(Request):
+    """A request that brings its own lanes and program, the same for every backend."""
+
+    route: Route
+
+    def program(self, backend: Backend, lane: int) -> Program:
+        raise NotImplementedError
 
 
 class Programs(dict[int, Program]):
@@ -29,18 +37,17 @@ class Programs(dict[int, Program]):
 class Job:
     """A request that runs on a lane."""
 
-    def __init__(self, request: Request, layouts: Sequence[Layout], programs: Programs) -> None:
+    def __init__(
+        self, request: Request, layouts: Sequence[Layout], programs: Programs, route: Route
+    ) -> None:
         self.layouts = () if request.in_place else tuple(layouts)
         # Whole words, because 4-bit values are written a word at a time.
         self.sizes = tuple((layout.nbytes + 3) // 4 * 4 for layout in self.layouts)
         self.programs = programs
-        own = lanes.ATTENTION if request.family == "attention" else lanes.ELEMENTWISE
-        self.home = _LIBRARY_LANES.get(request.family, own)
-        self.followed = 0 if request.family in _LIBRARY_LANES else len(lanes.ACTORS)
-        """The work follows its data to the lanes below this."""
-        is_plain = len(self.layouts) == 1 and type(request).check_scalars is Request.check_scalars
-        recipe = (layouts[0], self.sizes, programs, self.home, self.followed)
-        self.shortcut = recipe if is_plain else None
+        self.route = route
+        is_single = len(self.layouts) == 1 and request.pack([self]) is self
+        is_plain = is_single and type(request).check_scalars is Request.check_scalars
+        self.shortcut = (layouts[0], self.sizes, programs, route) if is_plain else None
         """All that the native `Group.shortcut` needs, if there is no more to submitting."""
 
 
@@ -56,8 +63,10 @@ class JobCache(dict[Hashable, Job | Views]):
     Views, which vary with every index, and FFT plans, which are large, each have their own queue.
     """
 
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: Backend, topology: Topology, settings: Settings) -> None:
+        self.planned = 0
         self._backend = backend
+        self._topology = topology
         self._views = deque[Hashable](maxlen=settings.plan_cache_size)
         self._plans = deque[Hashable](maxlen=settings.plan_cache_size)
         self._transforms = deque[Hashable](maxlen=settings.fft_plan_cache_size)
@@ -83,13 +92,21 @@ class JobCache(dict[Hashable, Job | Views]):
         _, handles, scalars = request.split()
         # A plan outlives its first request, and must not keep that request's tensors alive.
         outline = request.rebind(range(len(handles)), scalars)
+        self.planned += 1
+        route = request.route if isinstance(request, SelfPlanned) else None
+        route = route or self._topology.route_of(request.family)
+        return Job(request, layouts, Programs(self._plan(outline, layouts)), route)
+
+    def _plan(self, request: Request, layouts: Sequence[Layout]) -> Callable[[int], Program]:
+        if isinstance(request, SelfPlanned):
+            return partial(request.program, self._backend)
         # With results that can never be allocated, the command only has to say so.
         size = sum(layout.nbytes for layout in layouts)
         if isinstance(request, Empty) or not 0 < size <= self._backend.memory_size:
-            return Job(request, layouts, Programs(lambda lane: _no_work(outline)))
-        return Job(request, layouts, Programs(self._backend.plan(outline, layouts)))
+            return lambda lane: no_work(request)
+        return self._backend.plan(request, layouts)
 
 
-def _no_work(request: Request) -> Program:
+def no_work(request: Request) -> Program:
     """A command with no calls still allocates its results, and passes on its inputs' errors."""
-    return Program(request, Assembler(0).link, formats=b"", in_place=request.in_place)
+    return Program(request, lambda _: Assembler(0).link(), formats=b"", in_place=request.in_place)

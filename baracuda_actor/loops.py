@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Protocol
 
 from baracuda_actor._lane import Waiter
-from baracuda_protocol.errors import InvalidRequestError
 
 _RESUMED_IN_A_TURN = 256
 
@@ -25,13 +24,10 @@ class Loop(Protocol):
 
     def wake(self, waiters: list[Any]) -> None: ...
 
+    def call_later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """Gives a function that cancels the call."""
+
     def close(self) -> None: ...
-
-
-def wrong_loop() -> InvalidRequestError:
-    return InvalidRequestError(
-        "a service, and its tensors, belong to the event loop and thread that started it"
-    )
 
 
 class AsyncioLoop:
@@ -65,6 +61,9 @@ class AsyncioLoop:
         finally:
             if woken:
                 self._loop.call_soon(self._resume_some)
+
+    def call_later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        return self._loop.call_later(seconds, callback).cancel
 
     def close(self) -> None:
         self._loop.remove_reader(self._descriptor)
@@ -100,6 +99,17 @@ class TrioLoop:
     def wake(self, waiters: list[Any]) -> None:
         for event in waiters:
             event.set()
+
+    def call_later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        scope = self._trio.CancelScope()
+
+        async def timer() -> None:
+            with scope:
+                await self._trio.sleep(max(seconds, 0))
+                callback()
+
+        self._trio.lowlevel.spawn_system_task(timer)
+        return scope.cancel
 
     def close(self) -> None:
         self._scope.cancel()

@@ -4,7 +4,7 @@ Each returns pending tensors at once, or raises `MailboxFullError`.
 """
 
 import baracuda_protocol as _messages
-from baracuda_actor.op import op as _op
+from baracuda_actor.spelling import op as _op
 
 # elementwise
 abs = _op(_messages.Abs)

@@ -1,6 +1,10 @@
 """One device, served by five actors."""
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, Self
 
@@ -8,15 +12,21 @@ import anyio
 import anyio.to_thread
 import numpy as np
 
-from baracuda_actor import lanes
+from baracuda_actor import lifecycle
 from baracuda_actor.actor import Actor
-from baracuda_actor.backend import check_device_name, open_backend
+from baracuda_actor.backend import check_device_name
 from baracuda_actor.creation import Creation
 from baracuda_actor.dispatcher import Dispatcher
-from baracuda_actor.pinned import free_dropped, pinned_bytes
+from baracuda_actor.functions import Function
+from baracuda_actor.observe.health import Health, health_of
+from baracuda_actor.observe.statistics import Statistics, statistics_of
+from baracuda_actor.observe.trace import tracing
+from baracuda_actor.pinned import pinned_bytes
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
+from baracuda_actor.topology import ACTORS, Topology
+from baracuda_actor.warmup import warm_up
 from baracuda_protocol import Empty
 from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError
 from baracuda_protocol.fields import as_dtype
@@ -35,12 +45,13 @@ class Service(Creation):
         self.settings = Settings() if settings is None else Settings.model_validate(settings)
         self._dispatcher: Dispatcher | None = None
         self._closed = False
-        self._transition = anyio.Lock()
-        self.blas = Actor(self._running, lanes.BLAS)
-        self.solver = Actor(self._running, lanes.SOLVER)
-        self.fft = Actor(self._running, lanes.FFT)
-        self.elementwise = Actor(self._running, lanes.ELEMENTWISE)
-        self.attention = Actor(self._running, lanes.ATTENTION)
+        self._releasing: Future[None] | None = None
+        self._transition = anyio.Lock(fast_acquire=True)
+        self._topology = Topology(self.settings)
+        self._function_lanes = itertools.cycle(self._topology.functions)
+        self.blas, self.solver, self.fft, self.elementwise, self.attention = (
+            Actor(self._running, name, self._topology.owners[name]) for name in ACTORS
+        )
 
     @property
     def device(self) -> str:
@@ -68,36 +79,24 @@ class Service(Creation):
             if self._closed:
                 raise ServiceClosedError("a closed service cannot start again; make a new one")
             if self._dispatcher is None:
-                self._dispatcher = await anyio.to_thread.run_sync(self._open)
-                self._dispatcher.lanes.attach()
-                self._device = self._dispatcher.device
+                dispatcher = await lifecycle.start(self._device, self._topology, self.settings)
+                self._dispatcher, self._device = dispatcher, dispatcher.device
         return self
-
-    def _open(self) -> Dispatcher:
-        backend = open_backend(self._device, self.settings, len(lanes.NAMES))
-        return Dispatcher(lanes.Lanes(backend, self.settings), self.settings)
 
     async def aclose(self) -> None:
         """Waits up to `settings.close_timeout` for posted work, fails the rest, and frees all."""
+        if self._dispatcher is not None and not self._closed:
+            self._dispatcher.lanes.waits.check_loop()
         with anyio.CancelScope(shield=True):
             async with self._transition:
-                if self._dispatcher is not None and not self._closed:
-                    self._dispatcher.lanes.check_loop()
-                    self._closed = True
-                    await self._shut_down(self._dispatcher)
-                self._closed = True
-
-    async def _shut_down(self, dispatcher: Dispatcher) -> None:
-        dispatcher.lanes.refuse(ServiceClosedError("the service is closed"))
-        try:
-            with anyio.move_on_after(self.settings.close_timeout):
-                await dispatcher.lanes.drain()
-        finally:
-            is_clean = dispatcher.lanes.stop()
-        # Otherwise the device may be using anything, and leaking is safer than waiting.
-        if is_clean:
-            dispatcher.jobs.clear()
-            await anyio.to_thread.run_sync(_release, dispatcher)
+                was_closed, self._closed = self._closed, True
+                if self._dispatcher is not None and not was_closed:
+                    try:
+                        await lifecycle.drain(self._dispatcher, self.settings.close_timeout)
+                    finally:
+                        self._releasing = lifecycle.stop(self._dispatcher)
+                if self._releasing is not None:
+                    await anyio.to_thread.run_sync(self._releasing.result)
 
     def _running(self) -> Dispatcher:
         if self._dispatcher is None:
@@ -123,23 +122,69 @@ class Service(Creation):
         memory = await anyio.to_thread.run_sync(pinned_bytes, group.backend, size)
         return np.ndarray(layout.shape, layout.dtype, memory)
 
+    def from_dlpack(self, array: Any) -> Tensor:
+        """A tensor over the memory of another library's array, on this service's device.
+
+        Requests on it follow the work that the array's library has queued so far. An array with
+        only `__cuda_array_interface__` is taken too.
+        """
+        return self._running().interop.borrow(array)
+
+    def function(self, fn: Callable[..., Any], *, out: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes an op of a Python function, which runs on a lane of its own.
+
+        It gets CuPy arrays for tensors (NumPy's on the CPU), with that lane's stream current, and
+        returns DLPack arrays. It must not change its arguments or use the service. `out` gets the
+        same arguments at submission, and gives a tensor to imitate, `(shape, dtype)`, or a list.
+        """
+        return Function(self._running(), next(self._function_lanes), fn, out)
+
+    def deadline(self, seconds: float | None) -> contextlib.AbstractContextManager[None]:
+        """Limits what this task submits and awaits in the block to `seconds` from now.
+
+        A request that has not started by then never does. Either raises `DeadlineError`.
+        """
+        return self._running().lanes.waits.deadlines.within(seconds)
+
+    async def warmup(self, fn: Callable[..., Any], *examples: Any) -> None:
+        """Runs `fn(*examples)` once, so that the same work later compiles, plans and loads nothing.
+
+        `fn` may be async. NumPy arrays among the examples are uploaded first.
+        """
+        await warm_up(self._running(), fn, examples)
+
     async def wait_for_room(self, n: int = 1) -> None:
-        """Waits until every actor's mailbox has room for `n` requests."""
-        group = self._running().lanes
-        if not isinstance(n, int | np.integer) or not 0 <= n <= group.capacity:
-            raise InvalidRequestError(f"n is {n!r}, but a mailbox holds {group.capacity} requests")
-        actors = range(len(lanes.ACTORS))
-        group.check_open()
-        while full := [lane for lane in actors if not group.has_room(lane, n)]:
-            await group.wait_for_room(full[0], n)
+        """Waits until the mailbox of every actor and function has room for `n` requests."""
+        lanes = self._running().lanes
+        if not isinstance(n, int | np.integer) or not 0 <= n <= lanes.capacity:
+            raise InvalidRequestError(f"n is {n!r}, but a mailbox holds {lanes.capacity} requests")
+        mailboxes = range(self._topology.functions.stop)
+        lanes.check_open()
+        while full := [lane for lane in mailboxes if not lanes.has_room(lane, n)]:
+            await lanes.wait_for_room(full[0], n)
 
     async def synchronize(self) -> None:
         """Waits for everything posted so far. Of their errors, it raises only a device fault."""
-        group = self._running().lanes
-        group.check_open()
-        await group.drain()
-        if group.group.fault:
-            raise group.fault()
+        lanes = self._running().lanes
+        lanes.check_open()
+        with lanes.waits.deadlines.enforce():
+            await lanes.drain()
+        if lanes.group.fault or lanes.has_abandoned:
+            raise lanes.supervisor.fault() or ServiceClosedError("the service closed first")
+
+    def health(self) -> Health:
+        """Whether the service is fit for more work, and if not, why. Any thread may ask."""
+        if self._dispatcher is None:
+            return Health("closed" if self._closed else "not started")
+        return health_of(self._dispatcher.lanes, self.settings.slow_request_time)
+
+    def statistics(self) -> Statistics:
+        """A frozen snapshot of queues, times, memory, compiles and errors. Any thread may ask."""
+        return statistics_of(self._running())
+
+    def trace(self, path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
+        """Writes a timeline, for Perfetto, of the requests that begin and end in the block."""
+        return tracing(self._running().lanes, path)
 
 
 def _dtype_or_none(dtype: Any) -> Any:
@@ -147,10 +192,3 @@ def _dtype_or_none(dtype: Any) -> Any:
         return None if dtype is None else as_dtype(dtype)
     except ValueError as error:
         raise InvalidRequestError(f"upload: {error}") from None
-
-
-def _release(dispatcher: Dispatcher) -> None:
-    dispatcher.lanes.release()
-    dispatcher.transfers.close()
-    dispatcher.lanes.backend.close()
-    free_dropped()

@@ -13,13 +13,31 @@ def _default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "baracuda-actor"
 
 
+class ActorSettings(BaseModel):
+    """One actor's share of the device."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    streams: int = Field(default=1, ge=1, le=8)
+    """Each has its own mailbox and handles. Only requests on one stream start in order."""
+    priority: int = Field(default=0, ge=0, le=5)
+    """The GPU starts the blocks of a higher priority first."""
+
+
 class Settings(BaseModel):
     """The limits and strategies of one service. Sizes are in bytes and times in seconds."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    blas: ActorSettings = Field(default_factory=ActorSettings)
+    solver: ActorSettings = Field(default_factory=ActorSettings)
+    fft: ActorSettings = Field(default_factory=ActorSettings)
+    elementwise: ActorSettings = Field(default_factory=ActorSettings)
+    attention: ActorSettings = Field(default_factory=ActorSettings)
+    function_lanes: int = Field(default=2, ge=1, le=32)
+    """Each `Service.function` takes the next of these. Any more functions share them."""
     mailbox_size: int = Field(default=65_536, ge=1, le=2**22)
-    """How many unfinished requests each actor holds."""
+    """How many unfinished requests each stream of an actor holds."""
     memory_limit: int | None = Field(default=None, ge=1, lt=2**62)
     """The most that tensors and scratch space may take. By default, all of the device."""
     staging_size: int = Field(default=64 * MIB, ge=MIB, le=2**34)
@@ -32,6 +50,11 @@ class Settings(BaseModel):
     """How long a lane, or a lone awaiter, polls a GPU before it sleeps."""
     close_timeout: float = Field(default=30.0, ge=0)
     """How long closing waits for posted work before it fails the rest."""
+    slow_request_time: float = Field(default=30.0, gt=0)
+    """How long a request may run before `health` reports it."""
+    max_restarts: int = Field(default=5, ge=0)
+    """How often, within `restart_window`, an actor that breaks gets new handles. Then it stops."""
+    restart_window: float = Field(default=60.0, gt=0)
     cache_dir: Path | None = Field(default_factory=_default_cache_dir)
     """Where compiled kernels are kept between processes. None keeps them in memory only."""
     cache_size: int = Field(default=1024 * MIB, ge=1)

@@ -13,6 +13,7 @@ from baracuda_protocol.operand import Operand
 from baracuda_protocol.views import Subscript
 
 if TYPE_CHECKING:
+    from baracuda_actor.interop import Interop
     from baracuda_actor.staging import Array
 
 
@@ -20,11 +21,11 @@ class Owner(Protocol):
     """Whatever a tensor's handle means something to."""
 
     device: str
+    interop: "Interop"
+    ready: Callable[["Tensor"], Generator[Any, None, "Tensor"]]
 
     def submit(self, request: messages.Request) -> Any: ...
-    def assign(self, tensor: "Tensor", part: "Tensor", value: Operand | complex) -> None: ...
     def done(self, tensor: "Tensor") -> bool: ...
-    def ready(self, tensor: "Tensor") -> Generator[Any, None, "Tensor"]: ...
     async def download(self, tensor: "Tensor", out: "Array | None") -> "Array": ...
 
 
@@ -59,7 +60,7 @@ class Tensor(Operand):
     `await tensor` gives it back when it is ready, or raises the error of whatever it came from.
     """
 
-    __slots__ = ()
+    __slots__ = ("_loan",)
     owner: Owner
 
     def __await__(self) -> Generator[Any, None, "Tensor"]:
@@ -91,6 +92,30 @@ class Tensor(Operand):
         view: Tensor = self.owner.submit(messages.Transpose(self, -2, -1))
         return view
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.owner.interop.device()
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Shares a ready tensor's memory, as in `torch.from_dlpack(await tensor)`."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("copying would block; use `ops.clone`, or `await tensor.numpy()`")
+        return self.owner.interop.capsule(
+            self, stream, max_version is not None and max_version[0] > 0
+        )
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Its consumers keep the tensor itself alive, so the tensor holds their loan."""
+        self._loan, interface = self.owner.interop.interface(self)
+        return interface
+
     def __getitem__(self, index: Any) -> "Tensor":
         items = index if isinstance(index, tuple) else (index,)
         view: Tensor = self.owner.submit(Subscript(self, tuple(map(_index_item, items))))
@@ -100,7 +125,7 @@ class Tensor(Operand):
         part = self[index]
         while isinstance(value, Tensor) and value.ndim > part.ndim and value.shape[0] == 1:
             value = value[0]
-        self.owner.assign(self, part, value)
+        self.owner.submit(in_place.Assign(part, value))
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -10,13 +10,14 @@ import numpy as np
 
 from baracuda_actor._lane import Handle, Program
 from baracuda_actor.jobs import Programs
-from baracuda_actor.lanes import ACTORS, DOWNLOAD, SMALL_COPIES, UPLOAD, Lanes, withdraw
+from baracuda_actor.lanes import Lanes
 from baracuda_actor.pinned import is_pinned
 from baracuda_actor.program import Assembler, Linked
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array, Conveyor, Slots
 from baracuda_actor.tensor import Tensor
-from baracuda_protocol import Cast, Contiguous, Request, dtypes
+from baracuda_actor.topology import Route
+from baracuda_protocol import Cast, Clone, Contiguous, Request, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
@@ -42,10 +43,12 @@ class Transfers:
     def __init__(self, dispatcher: "Dispatcher", lanes: Lanes, settings: Settings) -> None:
         self._dispatcher = dispatcher
         self._lanes = lanes
+        self._at = lanes.topology
+        self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
         sizing = (settings.staging_size // 2, settings.copy_threads)
-        self._up = Conveyor(lanes.backend, UPLOAD, *sizing)
-        self._down = Conveyor(lanes.backend, DOWNLOAD, *sizing)
+        self._up = Conveyor(lanes.backend, self._at.upload, *sizing)
+        self._down = Conveyor(lanes.backend, self._at.download, *sizing)
         self._staged_upload = Program(Upload(), self._up.upload, blocks=True)
         self._staged_download = Program(Download(), self._down.download, blocks=True)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
@@ -69,17 +72,17 @@ class Transfers:
         layout = Layout.dense(array.shape, dtype).checked()
         size = layout.nbytes
         slot = None if on_disk else self._slots.take(size)
-        if slot is not None and self._lanes.has_room(SMALL_COPIES):
+        if slot is not None and self._lanes.has_room(self._at.small_copies):
             np.copyto(slot.array(array.shape, dtype), array, casting="unsafe")
-            program, values = self._uploads[SMALL_COPIES], [slot.address, size, slot]
-            (handle,) = self._lanes.post(SMALL_COPIES, program, [], values, (size,))
+            program, values = self._uploads[self._at.small_copies], [slot.address, size, slot]
+            (handle,) = self._lanes.post(self._at.small_copies, program, [], values, (size,))
             return Tensor(layout, handle, self._dispatcher)
         if _needs_no_staging(array, dtype):
-            program, values = self._uploads[UPLOAD], [array.ctypes.data, size, array]
+            program, values = self._uploads[self._at.upload], [array.ctypes.data, size, array]
         else:
             program, values = self._staged_upload, [array, dtype]
-        await self._lanes.wait_for_room(UPLOAD)
-        (handle,) = await self._run(UPLOAD, program, [], values, (size,))
+        await self._lanes.wait_for_room(self._at.upload)
+        (handle,) = await self._lanes.run(self._at.upload, program, [], values, (size,))
         return Tensor(layout, handle, self._dispatcher)
 
     async def download(self, tensor: Tensor, out: Array | None) -> Array:
@@ -102,43 +105,34 @@ class Transfers:
     async def _download(self, tensor: Tensor, out: Array) -> None:
         # Right behind its producer, a small copy needs no wait of its own. Anywhere else it is
         # posted once its source is ready, so that it never holds up other copies.
-        lane = self._lanes.group.follow([tensor.handle], len(ACTORS), SMALL_COPIES)
-        if lane == SMALL_COPIES or not self._lanes.has_room(lane):
-            await tensor
-            lane = SMALL_COPIES
+        lane = self._lanes.group.route([tensor.handle], self._small_route)
+        if lane == self._at.small_copies or not self._lanes.has_room(lane):
+            tensor, lane = await self._at_rest(tensor), self._at.small_copies
         slot = self._slots.take(out.nbytes)
         if slot is not None and self._lanes.has_room(lane):
             values = [slot.address, out.nbytes, slot]
-            await self._run(lane, self._downloads[lane], [_start(tensor)], values, ())
+            await self._lanes.run(lane, self._downloads[lane], [_start(tensor)], values)
             np.copyto(out, slot.array(out.shape, out.dtype))
             return
-        await tensor
+        tensor = await self._at_rest(tensor)
         if _needs_no_staging(out, tensor.dtype):
-            program, values = self._downloads[DOWNLOAD], [out.ctypes.data, out.nbytes, out]
+            program, values = self._downloads[self._at.download], [out.ctypes.data, out.nbytes, out]
         else:
             program, values = self._staged_download, [out, tensor.dtype]
-        await self._lanes.wait_for_room(DOWNLOAD)
-        await self._run(DOWNLOAD, program, [_start(tensor)], values, ())
+        await self._lanes.wait_for_room(self._at.download)
+        await self._lanes.run(self._at.download, program, [_start(tensor)], values)
 
-    async def _run(
-        self,
-        lane: int,
-        program: Program,
-        inputs: list[Handle],
-        values: list[Any],
-        sizes: tuple[int, ...],
-    ) -> list[Handle]:
-        outputs = self._lanes.post(lane, program, inputs, values, sizes)
-        ticket = self._lanes.group.ticket(lane, -1)
-        assert ticket is not None
-        try:
-            await self._lanes.wait(ticket)
-        except BaseException:
-            withdraw(ticket)
-            raise
-        if ticket.failure is not None:
-            raise ticket.failure.error()
-        return outputs
+    async def _at_rest(self, tensor: Tensor) -> Tensor:
+        """The tensor once it is ready or, if others keep writing to it, a ready copy."""
+        await tensor
+        if tensor.handle.pending():
+            tensor = await self._dispatcher.ask(Clone(tensor), None, None)
+        return tensor
+
+    def programs_of(self, lane: int) -> list[Program]:
+        """The native copies that a lane may be asked for."""
+        uploads = [self._uploads[lane]] if lane in (self._at.small_copies, self._at.upload) else []
+        return [*uploads, self._downloads[lane]]
 
     def close(self) -> None:
         """This blocks."""
@@ -150,7 +144,7 @@ class Transfers:
 def _direct_copy(request: Request, lanes: Lanes, lane: int) -> Program:
     """One copy, whose values are the host address and the size."""
 
-    def prepare() -> Linked:
+    def prepare(generation: int) -> Linked:
         assembler = Assembler(operands=1)
         device, host, size = assembler.operand(0), assembler.scalar(0), assembler.scalar(1)
         ends = (device, host) if isinstance(request, Upload) else (host, device)
@@ -158,7 +152,11 @@ def _direct_copy(request: Request, lanes: Lanes, lane: int) -> Program:
         assembler.call("the copy", backend.copy_function, *ends, size, backend.stream(lane))
         return assembler.link()
 
-    cost = _UNKNOWN_COST if lane in (UPLOAD, DOWNLOAD) else _SLOT_COPY_COST
+    cost = (
+        _UNKNOWN_COST
+        if lane in (lanes.topology.upload, lanes.topology.download)
+        else _SLOT_COPY_COST
+    )
     return Program(request, prepare, formats=b"qq", cost=cost)
 
 

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from baracuda_protocol.dtypes import DType
-from kernels_cuda.kernel import Kernel
+from kernels_cuda.kernel import Kernel, SourceKernel
 
 SCRATCH = -1
 STATUS = -2
@@ -33,6 +33,13 @@ class Launch(NamedTuple):
     kernel: Kernel
     blocks: int
     words: tuple[Word, ...]
+
+
+class SourceLaunch(NamedTuple):
+    kernel: SourceKernel
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    arguments: tuple[tuple[Word, ...], ...]
 
 
 class Matrix(NamedTuple):
@@ -115,4 +122,4 @@ class Syev(NamedTuple):
     info: Pointer
 
 
-Call: TypeAlias = Launch | Gemm | Fourier | Potrf | Gesv | Syev
+Call: TypeAlias = Launch | SourceLaunch | Gemm | Fourier | Potrf | Gesv | Syev

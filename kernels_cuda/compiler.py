@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Compiler:
         for header in sorted([*DEVICE_CODE.rglob("*.cuh"), *runtime.glob("cuda_[fb][fp]*.h*")]):
             self._context.update(hashlib.sha256(header.read_bytes()).digest())
         self._cache = _open_cache(cache_dir, cache_size)
+        self.counts = Counter[str]()
 
     def cubin(self, source: str) -> bytes:
         """The machine code for `source`. A cache that is damaged or read-only costs only time."""
@@ -51,6 +53,7 @@ class Compiler:
         return cubin
 
     def compile(self, source: str) -> bytes:
+        self.counts["compiles"] += 1
         (program,) = _check(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
         try:
             (code,) = nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)

@@ -1,6 +1,11 @@
 """The arithmetic that planners share: sizes of grids and packs, and what a layout allows."""
 
+from typing import Any
+
+import numpy as np
+
 from baracuda_protocol.dtypes import DType
+from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import ALIGNMENT, Layout, coalesce
 
 
@@ -40,3 +45,13 @@ def coalesced(*layouts: Layout) -> list[Layout]:
     shape, strides = coalesce(layouts[0].shape, [layout.strides for layout in layouts])
     pairs = zip(layouts, strides, strict=True)
     return [layout._replace(shape=shape, strides=steps) for layout, steps in pairs]
+
+
+def three_dimensional(size: Any, what: str) -> tuple[int, int, int]:
+    sizes = list(size) if isinstance(size, tuple | list) else [size]
+    if not 1 <= len(sizes) <= 3 or not all(
+        isinstance(n, int | np.integer) and n >= 0 for n in sizes
+    ):
+        raise InvalidRequestError(f"{what} must be one to three sizes, not {size!r}")
+    x, y, z, *_ = (*map(int, sizes), 1, 1)
+    return x, y, z

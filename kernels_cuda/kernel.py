@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from baracuda_protocol import dtypes
+from baracuda_protocol.errors import CompileError
 
 
 class Kernel(NamedTuple):
@@ -20,16 +21,24 @@ class Kernel(NamedTuple):
     threads: int
     shared: int = 0
     """Bytes of dynamic shared memory."""
+    preamble: str = ""
+    """Source that goes after the headers."""
 
     @property
     def name(self) -> str:
         """Unique, and starting with the template and its first argument for a profiler to show."""
         label = "_".join(re.findall(r"\w+", self.struct)[:2])
-        return f"{label}_{hashlib.sha256(self.struct.encode()).hexdigest()[:12]}"
+        return f"{label}_{hashlib.sha256((self.preamble + self.struct).encode()).hexdigest()[:12]}"
+
+    def source(self) -> str:
+        return source_of([self])
+
+    def symbol(self, cubin: bytes) -> bytes:
+        return self.name.encode()
 
     def definition(self) -> str:
         # The assertions catch a planner that disagrees with its kernel, with no GPU at hand.
-        return f"""
+        return f"""{self.preamble}
 using {self.name}_t = {self.struct};
 static_assert(sizeof({self.name}_t::Params) == 8 * {self.words});
 static_assert({self.name}_t::threads == {self.threads});
@@ -38,6 +47,40 @@ extern "C" __global__ void __launch_bounds__({self.threads})
     {self.name}_t::run(params);
 }}
 """
+
+
+class SourceKernel(NamedTuple):
+    """A `__global__` function of a user's, which has parameters of its own."""
+
+    text: str
+    name: str
+    parameters: tuple[tuple[dtypes.DType, bool], ...]
+    """The dtype of each argument, and whether it is a pointer to that."""
+    shared: int
+
+    def source(self) -> str:
+        given = ", ".join([f"decltype({self.name})", *(_argument(*one) for one in self.parameters)])
+        spelled = ", ".join(f"{dtype}{'*' * is_pointer}" for dtype, is_pointer in self.parameters)
+        return (
+            f'#line 1 "{self.name}.cu"\n{self.text}\n\n#line 1 "generated"\n'
+            f'#include "signature.cuh"\n'
+            f"static_assert(baracuda_signature::matches<{given}>,\n"
+            f'"{self.name} must take ({spelled})");\n'
+        )
+
+    def symbol(self, cubin: bytes) -> bytes:
+        """Its name in the machine code, which is mangled unless it is `extern "C"`."""
+        name = self.name.encode()
+        found = re.search(rb"\.text\.(%b|_ZL?%d%b\w*)\0" % (name, len(name), name), cubin)
+        if found is None:
+            raise CompileError(f"{self.name} is not a __global__ function")
+        return found[1]
+
+
+def _argument(dtype: dtypes.DType, is_pointer: bool) -> str:
+    real = "floating" if dtypes.name_of(dtype) in dtypes.REALS else "other"
+    kind = f"baracuda_signature::{'integer' if dtypes.is_exact(dtype) else real}"
+    return template("baracuda_signature::Argument", is_pointer, dtype.itemsize, kind)
 
 
 def source_of(kernels: Iterable[Kernel]) -> str:

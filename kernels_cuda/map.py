@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
-from baracuda_protocol.layout import Layout, Shape
+from baracuda_protocol.layout import ALIGNMENT, Layout, Shape
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div, coalesced, index_type, is_packable, pack_width
 from kernels_cuda.kernel import element_type, template
@@ -40,6 +40,7 @@ def map_into(
     *,
     header: str = "elementwise.cuh",
     result: DType | None = None,
+    preamble: str = "",
 ) -> None:
     """`out = function(*inputs)`, with the inputs broadcast and the result rounded to `result`."""
     if not out.layout.size:
@@ -64,7 +65,9 @@ def map_into(
     index = index_type(target, *layouts)
     struct = template("Map", function, target.ndim, width, index, rounded, stored, *readers)
     blocks = ceil_div(packs, THREADS if width > 1 else THREADS * SINGLES)
-    builder.launch(["map.cuh", header], struct, words, blocks=blocks, threads=THREADS)
+    builder.launch(
+        ["map.cuh", header], struct, words, blocks=blocks, threads=THREADS, preamble=preamble
+    )
 
 
 def _layout_of(source: Rounded | Constant | Position, shape: Shape) -> Layout:
@@ -119,6 +122,12 @@ def dense_copy(builder: Builder, source: Buffer, dtype: DType | None = None) -> 
     copy = builder.scratch(source.layout.shape, source.dtype if dtype is None else dtype)
     copy_into(builder, copy, source)
     return copy
+
+
+def dense(builder: Builder, source: Buffer) -> Buffer:
+    """The buffer if it is row-major and aligned to 16 bytes, or else a copy that is."""
+    usable = source.layout.is_contiguous and source.layout.byte_offset % ALIGNMENT == 0
+    return source if usable else dense_copy(builder, source)
 
 
 def padded_copy(builder: Builder, source: Buffer, columns: int, dtype: DType) -> Buffer:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from baracuda_protocol import LayerNorm, Softmax
-from baracuda_protocol.layout import ALIGNMENT, Layout
-from baracuda_protocol.operand import Operand
+from baracuda_protocol.layout import Layout
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import (
     ceil_div,
@@ -15,7 +14,7 @@ from kernels_cuda.geometry import (
     power_of_two_above,
 )
 from kernels_cuda.kernel import template
-from kernels_cuda.map import dense_copy
+from kernels_cuda.map import dense, dense_copy
 from kernels_cuda.plan import Buffer, Builder, planner
 
 MAX_LANES = 1024
@@ -40,19 +39,14 @@ def _layer_norm(request: LayerNorm, builder: Builder) -> None:
     rows = source.layout.reshape(shape)
     if rows is None:
         source, rows = dense_copy(builder, source), Layout.dense(shape, source.dtype)
-    affine = [_dense_row(builder, tensor) for tensor in (request.weight, request.bias)]
+    affine = [
+        None if x is None else dense(builder, builder.tensor(x))
+        for x in (request.weight, request.bias)
+    ]
     function = template("LayerNorm", *(out.dtype if row is None else row.dtype for row in affine))
     members: list[Word] = [0 if row is None else row.pointer for row in affine]
     target = out.view(Layout.dense(shape, out.dtype))
     _rewrite_rows(builder, target, source.view(rows), function, [*members, float(request.eps)])
-
-
-def _dense_row(builder: Builder, tensor: Operand | None) -> Buffer | None:
-    if tensor is None:
-        return None
-    row = builder.tensor(tensor)
-    usable = row.layout.is_contiguous and row.layout.byte_offset % ALIGNMENT == 0
-    return row if usable else dense_copy(builder, row)
 
 
 def _rewrite_rows(

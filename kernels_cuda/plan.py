@@ -1,20 +1,35 @@
 """A plan, and the builder that planners write it with."""
 
+import math
+import struct
 from collections.abc import Sequence
 from functools import singledispatch
 from typing import NamedTuple
+
+import numpy as np
 
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from kernels_cuda.calls import SCRATCH, STATUS, Call, Launch, Pointer, ScalarWord, Word
-from kernels_cuda.geometry import ceil_div
-from kernels_cuda.kernel import Kernel
+from kernels_cuda.calls import (
+    SCRATCH,
+    STATUS,
+    Call,
+    Launch,
+    Pointer,
+    ScalarWord,
+    SourceLaunch,
+    Word,
+)
+from kernels_cuda.geometry import ceil_div, three_dimensional
+from kernels_cuda.kernel import Kernel, SourceKernel
 
 MAX_BLOCKS = 2**31 - 1
 SCRATCH_ALIGNMENT = 256
+UNKNOWN_FLOPS = 10**15
+"""A command whose cost is unknown must not pass for a quick one."""
 
 
 class Plan(NamedTuple):
@@ -27,8 +42,8 @@ class Plan(NamedTuple):
     bytes_moved: int
     flops: int
 
-    def kernels(self) -> list[Kernel]:
-        return [call.kernel for call in self.calls if isinstance(call, Launch)]
+    def kernels(self) -> list[Kernel | SourceKernel]:
+        return [call.kernel for call in self.calls if isinstance(call, Launch | SourceLaunch)]
 
 
 class Buffer(NamedTuple):
@@ -115,12 +130,45 @@ class Builder:
         blocks: int,
         threads: int,
         shared: int = 0,
+        preamble: str = "",
     ) -> None:
         if blocks > MAX_BLOCKS:
             raise InvalidRequestError("the tensors are too large for one kernel")
         if blocks:
-            kernel = Kernel(tuple(headers), struct, len(words), threads, shared)
+            kernel = Kernel(tuple(headers), struct, len(words), threads, shared, preamble)
             self.add(Launch(kernel, blocks, tuple(words)))
+
+    def launch_source(
+        self,
+        source: str,
+        name: str,
+        arguments: Sequence[Buffer | Constant | np.generic],
+        *,
+        grid: int | Sequence[int],
+        block: int | Sequence[int] = 256,
+        shared: int = 0,
+    ) -> None:
+        """Launches the `__global__` function `name`, which must take exactly these arguments.
+
+        A buffer is passed as the address of its first element. A number is a per-call one, from
+        `scalar`, or a NumPy scalar.
+        """
+        if not (name.isascii() and name.isidentifier()):
+            raise InvalidRequestError(f"{name!r} is not the name of a function")
+        blocks, threads = three_dimensional(grid, "grid"), three_dimensional(block, "block")
+        if not 0 < math.prod(threads) <= 1024 or blocks[0] > MAX_BLOCKS or max(blocks[1:]) > 65_535:
+            raise InvalidRequestError(f"CUDA cannot launch {blocks} blocks of {threads} threads")
+        if not isinstance(shared, int) or not 0 <= shared < 2**20:
+            raise InvalidRequestError(
+                f"shared={shared!r} is not a size that shared memory can have"
+            )
+        words = tuple(map(_words_of, arguments))
+        parameters = tuple((one.dtype, isinstance(one, Buffer)) for one in arguments)
+        self.flops = UNKNOWN_FLOPS
+        if math.prod(blocks):
+            self.add(
+                SourceLaunch(SourceKernel(source, name, parameters, shared), blocks, threads, words)
+            )
 
     def finish(self) -> Plan:
         formats = "".join(self._formats.values()).encode()
@@ -128,7 +176,17 @@ class Builder:
         return Plan(calls, self._scratch, formats, self._checked, self._bytes_moved, self.flops)
 
 
+def _words_of(argument: object) -> tuple[Word, ...]:
+    if isinstance(argument, Buffer):
+        return (argument.pointer,)
+    if isinstance(argument, Constant):
+        return argument.words
+    if isinstance(argument, np.generic):
+        return struct.unpack("2Q", argument.tobytes().ljust(16, b"\0"))
+    raise InvalidRequestError(f"{argument!r} has no C type; pass one such as `numpy.int64(n)`")
+
+
 @singledispatch
 def planner(request: Request, builder: Builder) -> None:
     """Adds the calls that compute `builder.results`. Each family registers its own."""
-    raise InvalidRequestError("it is not implemented for CUDA")
+    raise InvalidRequestError("it has no CUDA plan; register one with `kernels_cuda.planner`")

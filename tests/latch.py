@@ -15,16 +15,16 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.fields import Scalar
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.request import Request, message
-from kernels_cuda.plan import planner
+from kernels_cuda.plan import UNKNOWN_FLOPS, planner
 
 HEADER = str(Path(__file__).with_name("latch.cuh"))
 TIME_LIMIT = 20.0
 OPEN, ENTERED = 0, 1
+_MEMORY = []
+"""A latch has only an address, and can outlive both its test and its service."""
 
 
 class _Signal(Request):
-    family = "elementwise"
-
     def infer(self):
         return [Layout.dense((), dtypes.named("int32"))]
 
@@ -43,7 +43,7 @@ class Fault(_Signal):
 def _plan_hold(request: Hold, builder):
     words = [builder.scalar(name, dtypes.named("int64")).words[0] for name in vars(request)]
     builder.launch([HEADER], "Hold", words, blocks=1, threads=1)
-    builder.flops = 10**15  # Its cost is unknown, so it must not pass for a quick command.
+    builder.flops = UNKNOWN_FLOPS
 
 
 @planner.register
@@ -83,6 +83,7 @@ class Latches:
         self = cls()
         self.memory = await gpu.pinned_empty((64, 2), "int32")
         self.memory[:] = 0
+        _MEMORY.append(self.memory)
         self._free = list(self.memory)
         for actor in (gpu.blas, gpu.solver, gpu.fft, gpu.elementwise, gpu.attention):
             await self.hold(actor, seconds=0).result

@@ -15,7 +15,10 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
 def values(tensor: Operand) -> Array:
-    """The elements of a tensor whose handle is its address. 4-bit values are unpacked."""
+    """The elements of a tensor whose handle is its address, and whose owner they keep alive.
+
+    4-bit values are unpacked, and so are a copy.
+    """
     layout = tensor.layout
     if layout.size == 0:
         return np.empty(layout.shape, layout.dtype)
@@ -66,12 +69,11 @@ def convert(array: Array, dtype: DType) -> Array:
 def _memory(tensor: Operand) -> tuple[Array, int]:
     """The bytes that the layout reaches, and the index of its first element within them."""
     layout, bits = tensor.layout, dtypes.bits(tensor.dtype)
-    spans = [(size - 1) * step for size, step in zip(layout.shape, layout.strides, strict=True)]
-    first = (layout.offset + sum(span for span in spans if span < 0)) * bits // 8
-    end = -(-(layout.offset + sum(span for span in spans if span > 0) + 1) * bits // 8)
+    first, end = layout.reach()
+    first, end = first * bits // 8, -(-end * bits // 8)
     interface = {"shape": (end - first,), "typestr": "|u1", "data": (tensor.handle + first, False)}
     return np.asarray(
-        SimpleNamespace(__array_interface__=interface)
+        SimpleNamespace(__array_interface__=interface, owner=tensor.owner)
     ), layout.offset - first * 8 // bits
 
 

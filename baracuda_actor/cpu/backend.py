@@ -1,8 +1,10 @@
 """Runs NumPy twins on the lanes, over memory that the lanes take from the C heap."""
 
+import contextlib
 import ctypes
 import mmap
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,9 +22,10 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     shape,
     solver,
 )
-from baracuda_actor.cpu.arrays import store
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.arrays import store, values
+from baracuda_actor.cpu.twin import twin_of
 from baracuda_protocol import Request
+from baracuda_protocol.errors import BaracudaError, OutOfMemoryError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 
@@ -30,18 +33,20 @@ from baracuda_protocol.operand import Operand
 class CpuBackend:
     device = "cpu"
     driver = b""
+    nvtx = (0, 0)
     copy_function = _lane.HOST_COPY
 
     def __init__(self, lane_count: int) -> None:
         self.lanes = bytes(8 * (3 + _lane.MAX_MARKS) * lane_count)
+        self.counts = Counter[str]()
         self.memory_size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], _lane.Program]:
-        inputs = len(request.tensors())
+        inputs, compute = len(request.tensors()), twin_of(request)
 
         def run(pointers: tuple[int, ...], scalars: list[Any]) -> None:
             with np.errstate(all="ignore"):
-                arrays = twin(request.rebind(pointers[:inputs], scalars))
+                arrays = compute(request.rebind(pointers[:inputs], scalars))
                 arrays = arrays if len(results) > 1 else [arrays]
                 targets = pointers[:1] if request.in_place else pointers[inputs:]
                 for layout, pointer, array in zip(results, targets, arrays, strict=True):
@@ -53,7 +58,10 @@ class CpuBackend:
         ctypes.memmove(to, source, size)
 
     def pin(self, size: int) -> tuple[int, Callable[[], None]]:
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        try:
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        except OSError as error:
+            raise OutOfMemoryError(f"no room for {size:,} bytes on the host") from error
         return ctypes.addressof(ctypes.c_char.from_buffer(memory)), memory.close
 
     def stream(self, lane: int) -> int:
@@ -61,6 +69,24 @@ class CpuBackend:
 
     def describe_fault(self, code: int) -> str:
         return f"error {code}"
+
+    def call_error(self, name: str, code: int) -> BaracudaError:
+        return BaracudaError(f"{name} gave status {code}")
+
+    def foreign_scope(self, lane: int) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def foreign_array(self, layout: Layout, address: int, owner: object) -> Any:
+        return values(Operand(layout, address, owner))
+
+    def free(self, address: int) -> None:
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))
+
+    def follow_stream(self, stream: int, lane: int) -> None:
+        """The host has no streams."""
+
+    def wait_for_others(self, any_stream: bool) -> None:
+        """Nor do other libraries queue work on it."""
 
     def enter_thread(self) -> None:
         """Any thread may use the host."""

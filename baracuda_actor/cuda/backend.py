@@ -2,16 +2,16 @@
 
 import contextlib
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
 from baracuda_actor import _lane
-from baracuda_actor.cuda import blas, fft, solver  # noqa: F401 - each registers how it is linked
+from baracuda_actor.cuda import blas, fft, foreign, solver  # noqa: F401 - they register with `emit`
 from baracuda_actor.cuda.driver import address_of, call, describe
 from baracuda_actor.cuda.kernels import Kernels
-from baracuda_actor.cuda.libraries import Handles, load_libraries
+from baracuda_actor.cuda.libraries import Handles, load_libraries, nvtx_functions, status_error
 from baracuda_actor.cuda.linker import Linker
 from baracuda_actor.program import Linked
 from baracuda_actor.settings import Settings
@@ -43,7 +43,8 @@ _FLOPS_A_NANOSECOND = 20_000
 
 
 class CudaBackend:
-    def __init__(self, ordinal: int, settings: Settings, lane_count: int) -> None:
+    def __init__(self, ordinal: int, settings: Settings, priorities: Sequence[int]) -> None:
+        self._ordinal = ordinal
         self.device = f"cuda:{ordinal}"
         call(driver.cuInit, 0)
         gpu = call(driver.cuDeviceGet, ordinal)
@@ -54,6 +55,8 @@ class CudaBackend:
         load_libraries()
         self.memory_size = int(call(driver.cuDeviceTotalMem, gpu))
         self.copy_function = address_of("cuMemcpyAsync")
+        self.nvtx = nvtx_functions()
+        self.counts = compiler.counts
         self._kernels = Kernels(ordinal, compiler)
         self._streams: list[int] = []
         self._handles: list[Handles] = []
@@ -61,26 +64,28 @@ class CudaBackend:
             pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
             self.driver = _words([*map(address_of, _LANE_FUNCTIONS), pool])
             ring = 8 * settings.mailbox_size
-            status, free = self.pin(ring * lane_count)
+            status, free = self.pin(ring * len(priorities))
             self._owned.callback(free)
-            uses_callbacks = settings.completion == "callback"
-            rings = range(status, status + ring * lane_count, ring)
-            self.lanes = b"".join(self._add_lane(start, uses_callbacks) for start in rings)
+            self.lanes = b"".join(
+                self._add_lane(priority, status + lane * ring, settings.completion == "callback")
+                for lane, priority in enumerate(priorities)
+            )
             self._owned = self._owned.pop_all()
 
     def _own(self, resource: Any, destroy: Any) -> int:
         self._owned.callback(destroy, resource)
         return int(resource)
 
-    def _add_stream(self) -> int:
-        stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    def _add_stream(self, priority: int) -> int:
+        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+        stream = call(driver.cuStreamCreateWithPriority, flags, -priority)
         self._streams.append(self._own(stream, driver.cuStreamDestroy))
         return self._streams[-1]
 
-    def _add_lane(self, status: int, uses_callbacks: bool) -> bytes:
-        self._handles.append(Handles(self._add_stream()))
+    def _add_lane(self, priority: int, status: int, uses_callbacks: bool) -> bytes:
+        self._handles.append(Handles(self._add_stream(priority)))
         self._owned.callback(self._handles[-1].close)
-        side_stream = self._add_stream() if uses_callbacks else 0
+        side_stream = self._add_stream(priority) if uses_callbacks else 0
         flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         if not uses_callbacks:  # A watcher would otherwise spin while it waits.
             flags |= driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC
@@ -103,8 +108,11 @@ class CudaBackend:
         operands = len(request.tensors()) + (0 if request.in_place else len(results))
 
         def program(lane: int) -> _lane.Program:
-            def link() -> Linked:
-                return Linker(plan, operands, self._handles[lane], self._kernels).link()
+            def link(generation: int) -> Linked:
+                self.counts["links"] += 1
+                return Linker(
+                    plan, operands, self._handles_of(lane, generation), self._kernels
+                ).link()
 
             return _lane.Program(
                 request,
@@ -117,6 +125,13 @@ class CudaBackend:
             )
 
         return program
+
+    def _handles_of(self, lane: int, generation: int) -> Handles:
+        handles = self._handles[lane]
+        if handles.generation != generation:
+            call(driver.cuStreamSynchronize, handles.stream)
+            handles.renew(generation)
+        return handles
 
     def copy(self, to: int, source: int, size: int, lane: int) -> None:
         call(driver.cuMemcpyAsync, to, source, size, self.stream(lane))
@@ -136,6 +151,34 @@ class CudaBackend:
     def describe_fault(self, code: int) -> str:
         return describe(code)
 
+    def call_error(self, name: str, code: int) -> BaracudaError:
+        return status_error(name, code)
+
+    def foreign_scope(self, lane: int) -> contextlib.AbstractContextManager[object]:
+        return foreign.scope(self._ordinal, self.stream(lane))
+
+    def foreign_array(self, layout: Layout, address: int, owner: object) -> Any:
+        return foreign.array(self._ordinal, layout, address, owner)
+
+    def follow_stream(self, stream: int, lane: int) -> None:
+        with _event() as event:
+            call(driver.cuEventRecord, event, stream)
+            call(driver.cuStreamWaitEvent, self.stream(lane), event, 0)
+
+    def wait_for_others(self, any_stream: bool) -> None:
+        # A consumer's own stream may have been destroyed by now, so it cannot be asked itself.
+        self.enter_thread()
+        with contextlib.suppress(BaracudaError), _event() as event:  # After a fault, nothing runs.
+            if any_stream:
+                call(driver.cuCtxRecordEvent, self._context, event)
+            else:
+                call(driver.cuEventRecord, event, driver.CU_STREAM_LEGACY)
+            call(driver.cuEventSynchronize, event)
+
+    def free(self, address: int) -> None:
+        driver.cuMemFreeAsync(address, driver.CU_STREAM_PER_THREAD)
+        driver.cuStreamSynchronize(driver.CU_STREAM_PER_THREAD)
+
     def wait_idle(self) -> None:
         for stream in self._streams:
             driver.cuStreamSynchronize(stream)
@@ -144,6 +187,16 @@ class CudaBackend:
         self._kernels.close()
         self.wait_idle()
         self._owned.close()
+
+
+@contextlib.contextmanager
+def _event() -> Iterator[Any]:
+    flags = driver.CUevent_flags
+    event = call(driver.cuEventCreate, flags.CU_EVENT_DISABLE_TIMING | flags.CU_EVENT_BLOCKING_SYNC)
+    try:
+        yield event
+    finally:
+        driver.cuEventDestroy(event)
 
 
 def _architecture(gpu: Any) -> str:

@@ -10,7 +10,7 @@ from nvmath.bindings import cublasLt as lt
 from baracuda_actor.cuda.libraries import data_type
 from baracuda_actor.cuda.linker import Linker, emit
 from baracuda_protocol import dtypes
-from baracuda_protocol.errors import BaracudaError
+from baracuda_protocol.errors import InvalidRequestError
 from kernels_cuda.calls import Gemm, Matrix
 
 MAX_WORKSPACE = 32 * 2**20
@@ -98,5 +98,5 @@ def _choose(call: Gemm, handle: int, operation: int, layouts: tuple[int, ...]) -
     finally:
         lt.matmul_preference_destroy(preference)
     if not found.value:
-        raise BaracudaError(f"cuBLASLt has no algorithm for {call}")
+        raise InvalidRequestError(f"cuBLASLt has no algorithm for {call}")
     return choice

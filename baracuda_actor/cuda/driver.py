@@ -20,8 +20,8 @@ def call(function: Any, *arguments: Any) -> Any:
 
 
 def describe(code: int) -> str:
-    failed, text = driver.cuGetErrorString(driver.CUresult(code))
-    return f"error {code}" if failed else f"{driver.CUresult(code).name} ({text.decode()})"
+    """Calls nothing, so the event loop may use it."""
+    return next((known.name for known in driver.CUresult if known == code), f"error {code}")
 
 
 def address_of(name: str) -> int:

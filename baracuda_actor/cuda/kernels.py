@@ -3,12 +3,17 @@
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeAlias
 
 from cuda.bindings import driver
 
 from baracuda_actor.cuda.driver import call
+from baracuda_protocol.errors import InvalidRequestError
 from kernels_cuda.compiler import Compiler
-from kernels_cuda.kernel import Kernel, source_of
+from kernels_cuda.kernel import Kernel as TemplateKernel
+from kernels_cuda.kernel import SourceKernel
+
+Kernel: TypeAlias = TemplateKernel | SourceKernel
 
 _MAX_COMPILERS = 8
 
@@ -28,7 +33,7 @@ class Kernels:
     def request(self, kernel: Kernel) -> None:
         """Starts compiling, so that the kernels of a chain of ops compile side by side."""
         if (self._ordinal, kernel) not in _loaded and kernel not in self._cubins:
-            self._cubins[kernel] = self._pool.submit(self._compiler.cubin, source_of([kernel]))
+            self._cubins[kernel] = self._pool.submit(self._compiler.cubin, kernel.source())
 
     def function(self, kernel: Kernel) -> int:
         """The `CUfunction` of a kernel that was requested. This blocks."""
@@ -38,6 +43,7 @@ class Kernels:
             with self._loading:
                 if key not in _loaded:
                     _loaded[key] = _load(kernel, cubin)
+                    self._compiler.counts["loads"] += 1
         return _loaded[key]
 
     def close(self) -> None:
@@ -46,8 +52,9 @@ class Kernels:
 
 def _load(kernel: Kernel, cubin: bytes) -> int:
     module = call(driver.cuModuleLoadData, cubin)
-    function = call(driver.cuModuleGetFunction, module, kernel.name.encode())
+    function = call(driver.cuModuleGetFunction, module, kernel.symbol(cubin))
     if kernel.shared:
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        call(driver.cuFuncSetAttribute, function, limit, kernel.shared)
+        if driver.cuFuncSetAttribute(function, limit, kernel.shared)[0]:
+            raise InvalidRequestError(f"this GPU has no {kernel.shared} bytes of shared memory")
     return int(function)

@@ -1,18 +1,38 @@
 """cuBLAS, cuSOLVER and cuFFT: their functions, and the handles that each lane owns."""
 
+import contextlib
 import ctypes
+import os
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
 
 from cuda import pathfinder
 from nvmath.bindings import cublas, cublasLt, cufft, cusolver, cusolverDn
 
 from baracuda_protocol import dtypes
+from baracuda_protocol.errors import BaracudaError, InvalidRequestError, OutOfMemoryError
 
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5}
 _DATA_TYPES |= {"bfloat16": 14}
+
+
+ERRORS: tuple[type[Any], ...] = (
+    cublas.cuBLASError,
+    cublasLt.cuBLASLtError,
+    cufft.cuFFTError,
+    cusolver.cuSOLVERError,
+)
+
+# For each library, its status for a failed allocation and those for a bad or unsupported value.
+_STATUSES = {
+    "cublas": (3, (7, 15)),
+    "cufft": (2, (4, 8, 16)),
+    "cusolver": (2, (3, 9)),
+    "launching": (2, (1, 701)),
+}
 
 
 def data_type(dtype: dtypes.DType) -> int:
@@ -27,7 +47,11 @@ def _library(name: str) -> ctypes.CDLL:
 
 def address_of(function: str) -> int:
     name = next(n for n in ("cublasLt", "cublas", "cusolver", "cufft") if function.startswith(n))
-    return ctypes.c_void_p.from_buffer(getattr(_library(name), function)).value or 0
+    return _address(getattr(_library(name), function))
+
+
+def _address(function: Any) -> int:
+    return ctypes.c_void_p.from_buffer(function).value or 0
 
 
 @cache
@@ -42,12 +66,34 @@ def load_libraries() -> None:
     cufft.get_version()
 
 
+def nvtx_functions() -> tuple[int, int]:
+    """Push and pop, if a profiler has asked for ranges. Otherwise they would cost for nothing."""
+    if not os.environ.get("NVTX_INJECTION64_PATH"):
+        return 0, 0
+    beside = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+    library = ctypes.CDLL(str(beside.with_name("libnvtx3interop.so.1")))
+    return _address(library.nvtxRangePushA), _address(library.nvtxRangePop)
+
+
+def status_error(function: str, code: int) -> BaracudaError:
+    """Tells a lack of memory, or a request that is refused, from a handle that has broken."""
+    text = f"{function} gave status {code}"
+    library = next((name for name in _STATUSES if function.lower().startswith(name)), "launching")
+    no_memory, refusals = _STATUSES[library]
+    if code == no_memory:
+        return OutOfMemoryError(f"{text}: it has no room for its own tables")
+    if code in refusals:
+        return InvalidRequestError(f"{text}: it does not support these sizes or arguments")
+    return BaracudaError(text)
+
+
 class Handles:
     """One lane's handles, each made when the lane first needs it."""
 
     def __init__(self, stream: int) -> None:
         self.stream = stream
-        self._owned = ExitStack()
+        self.generation = 1
+        self._owned = contextlib.ExitStack()
         self._dropped = deque[Callable[[], object]]()
 
     def _own(self, handle: int, destroy: Callable[[int], object]) -> int:
@@ -78,6 +124,14 @@ class Handles:
     def destroy_dropped(self) -> None:
         while self._dropped:
             self._dropped.popleft()()
+
+    def renew(self, generation: int) -> None:
+        """Destroys the handles, so that each is made anew. The stream must be idle."""
+        self.generation = generation
+        for name in ("cublas_lt", "cublas", "cusolver"):
+            vars(self).pop(name, None)
+        with contextlib.suppress(Exception):  # They are broken, so this may well fail.
+            self._owned.close()
 
     def close(self) -> None:
         self.destroy_dropped()

@@ -1,16 +1,16 @@
 """Turns a plan's calls into one lane's foreign calls. It runs on that lane, once for each plan."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial, singledispatch
 
 from baracuda_actor import _lane
 from baracuda_actor.cuda import driver, libraries
-from baracuda_actor.cuda.kernels import Kernels
+from baracuda_actor.cuda.kernels import Kernel, Kernels
 from baracuda_actor.cuda.libraries import Handles
 from baracuda_actor.program import Assembler, Linked, Slot
 from baracuda_actor.program import Word as NativeWord
-from kernels_cuda.calls import SCRATCH, STATUS, Launch, Pointer, ScalarWord, Word
+from kernels_cuda.calls import SCRATCH, STATUS, Launch, Pointer, ScalarWord, SourceLaunch, Word
 from kernels_cuda.plan import Plan
 
 _RESERVED_VALUES = {SCRATCH: _lane.VALUE_SCRATCH, STATUS: _lane.VALUE_STATUS}
@@ -26,8 +26,11 @@ class Linker:
 
     def link(self) -> Linked:
         self.handles.destroy_dropped()
-        for call in self._plan.calls:
-            emit(call, self)
+        try:
+            for call in self._plan.calls:
+                emit(call, self)
+        except libraries.ERRORS as error:
+            raise libraries.status_error(type(error).__name__, error.status) from error
         return self.assembler.link(self._plan.scratch + self._workspace)
 
     def call(self, function: str, *arguments: Word) -> None:
@@ -74,8 +77,20 @@ def _launch_function() -> int:
 
 @emit.register
 def _launch(call: Launch, linker: Linker) -> None:
-    kernel = call.kernel
-    function, parameters = linker.kernels.function(kernel), linker.block(linker.block(*call.words))
-    geometry = (call.blocks, 1, 1, kernel.threads, 1, 1, kernel.shared)
-    arguments = (function, *geometry, linker.handles.stream, parameters, 0)
-    linker.assembler.call(f"launching {kernel.name}", _launch_function(), *arguments)
+    _add_launch(linker, call.kernel, (call.blocks, 1, 1, call.kernel.threads, 1, 1), [call.words])
+
+
+@emit.register
+def _launch_source(call: SourceLaunch, linker: Linker) -> None:
+    _add_launch(linker, call.kernel, (*call.grid, *call.block), call.arguments)
+
+
+def _add_launch(
+    linker: Linker, kernel: Kernel, geometry: Sequence[int], arguments: Sequence[Sequence[Word]]
+) -> None:
+    function = linker.kernels.function(kernel)
+    parameters = linker.block(*(linker.block(*words) for words in arguments))
+    rest = (kernel.shared, linker.handles.stream, parameters, 0)
+    linker.assembler.call(
+        f"launching {kernel.name}", _launch_function(), function, *geometry, *rest
+    )

@@ -41,9 +41,13 @@ static void report(Lane *lane) {
     wake_blocked(lane->group);
 }
 
+static void complete(Lane *lane, uint64_t number) {
+    entry(lane, number)->ended_at = now();
+    lane->completed = number;
+}
+
 static void retire(Lane *lane, int code) {
-    if (check_driver(lane->group, code))
-        lane->completed = lane->marks[lane->retired % MAX_MARKS].number;
+    if (check_driver(lane->group, code)) complete(lane, lane->marks[lane->retired % MAX_MARKS].number);
     lane->retired++;
     report(lane);
 }
@@ -55,7 +59,7 @@ void mark(Lane *lane) {
     lane->unmarked_cost = 0;
     if (!group->on_device) {
         lane->marked = issued;
-        lane->completed = issued;
+        complete(lane, issued);
         report(lane);
         return;
     }

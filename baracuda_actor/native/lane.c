@@ -8,6 +8,8 @@
 #define SHARED_MARK_COST 100000
 /* Longer commands tend to allocate much, and growing the pool waits on the host. */
 #define LONG_COST 1000000
+/* How often an idle group asks whether some other user of the device has made it fault. */
+#define PROBE_SECONDS 1
 
 void lane_wake(Lane *lane) {
     if (lane->sleep != AWAKE && atomic_exchange(&lane->sleep, AWAKE) != AWAKE) sem_post(&lane->wake);
@@ -18,15 +20,31 @@ void wake_blocked(Group *group) {
         if (group->lanes[i].sleep == BLOCKED) lane_wake(&group->lanes[i]);
 }
 
+static void sleep_until_woken(Lane *lane) {
+    Group *group = lane->group;
+    while (group->on_device && lane->index == group->lane_count - 1 && !halted(group)) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec += PROBE_SECONDS;
+        if (sem_timedwait(&lane->wake, &until) == 0) return;
+        probe_for_fault(lane);
+    }
+    while (sem_wait(&lane->wake) && errno == EINTR) {}
+}
+
 static void doze(Lane *lane, Condition ready, const void *argument, Sleep reason) {
     lane->sleep = reason;
-    collect_garbage(lane, lane);
+    collect_garbage(lane);
     /* Garbage that is left waits for another lane, so that lane's progress must wake this one. */
     if (lane->garbage && atomic_compare_exchange_strong(&lane->sleep, &reason, BLOCKED))
-        collect_garbage(lane, lane);
+        collect_garbage(lane);
     /* Whoever clears the flag posts the semaphore, unless that is this thread. */
     if (ready(lane, argument) && atomic_exchange(&lane->sleep, AWAKE) != AWAKE) return;
-    while (sem_wait(&lane->wake) && errno == EINTR) {}
+    sleep_until_woken(lane);
+}
+
+static bool is_timing(Lane *lane) {
+    return lane->group->tracing && lane->armed < lane->recorded && !halted(lane->group);
 }
 
 /* Waits on the host. What the lane has issued is reported meanwhile, whether it spins or sleeps. */
@@ -37,8 +55,8 @@ void lane_wait(Lane *lane, Condition ready, const void *argument, Sleep reason) 
     while (!ready(lane, argument)) {
         if (poll_marks(lane)) {
             deadline = now() + poll_time;
-        } else if (now() < deadline) {
-            collect_garbage(lane, lane);
+        } else if (now() < deadline || is_timing(lane)) {
+            collect_garbage(lane);
             relax();
         } else {
             arm_marks(lane);
@@ -57,9 +75,23 @@ static bool has_room(Lane *lane, const void *unused) {
     return (marks && lane->issued - lane->completed < MAX_IN_FLIGHT) || halted(lane->group);
 }
 
-static bool is_marked(Lane *lane, const void *argument) {
-    const Position *position = argument;
-    return lane->group->lanes[position->lane].marked >= position->number || halted(lane->group);
+/* A command that is not going to run needs no order, unless later ones order against its write. */
+static bool is_moot(const Command *command) {
+    if (command->program->in_place) return false;
+    for (int i = 0; i < command->producer_count; i++)
+        if (command->producers[i]->failed) return true;
+    return command->claim == WITHDRAWN;
+}
+
+typedef struct {
+    const Command *command;
+    Position producer;
+} Dependency;
+
+static bool is_resolved(Lane *lane, const void *argument) {
+    const Dependency *on = argument;
+    bool marked = lane->group->lanes[on->producer.lane].marked >= on->producer.number;
+    return marked || is_moot(on->command) || halted(lane->group);
 }
 
 static bool is_settled(Lane *lane, const void *argument) {
@@ -67,20 +99,21 @@ static bool is_settled(Lane *lane, const void *argument) {
     return command->settled || halted(lane->group);
 }
 
-/* Even a command that will be skipped takes its place, since later ones order against it. */
 static void take_place(Lane *lane, Command *command) {
     Program *program = command->program;
-    bool blocks = program->blocks || !program->prepared;
-    if (blocks || lane->unmarked_cost + program->cost > SHARED_MARK_COST) {
+    bool blocks = program->blocks || program->generation != lane->generation;
+    if (blocks || lane->unmarked_cost + program->cost > SHARED_MARK_COST || lane->group->tracing) {
         mark(lane);
         poll_marks(lane);
-        if (blocks || program->cost > LONG_COST) arm_marks(lane);
+        if (blocks || (program->cost > LONG_COST && !lane->group->tracing)) arm_marks(lane);
     }
     lane_wait(lane, has_room, NULL, BLOCKED);
     for (int i = 0; i < command->wait_count; i++) {
         Position producer = command->waits[i];
         if (producer.number <= lane->ordered_after[producer.lane]) continue;
-        lane_wait(lane, is_marked, &producer, BLOCKED);
+        lane_wait(lane, is_resolved, &(Dependency){command, producer}, BLOCKED);
+        if (is_moot(command)) return;
+        if (!has_completed(lane, &producer)) mark(lane); /* Earlier work must not share the wait. */
         order_after(lane, producer);
     }
 }
@@ -132,7 +165,9 @@ static Outcome execute(Lane *lane, Command *command) {
     Group *group = lane->group;
     Program *program = command->program;
     uint64_t values[MAX_VALUES], *next = values + VALUE_OPERANDS;
-    if (program->foreign && !program->prepared && !group->interpret(command, NULL)) return RAISED;
+    command->generation = lane->generation;
+    bool stale = program->foreign && program->generation != command->generation;
+    if (stale && !group->interpret(command, NULL)) return RAISED;
     for (Operand *o = command->operands; o < command->operands + command->operand_count; o++) {
         if (!cell_allocate(lane, o->cell)) return no_memory(lane, command, o->cell->size);
         *next++ = (uint64_t)o->cell->pointer + o->offset;
@@ -152,13 +187,28 @@ static Outcome execute(Lane *lane, Command *command) {
     return outcome;
 }
 
+static Outcome start(Lane *lane, Command *command) {
+    Group *group = lane->group;
+    bool doomed = inputs_failed(lane, command);
+    int64_t time = now();
+    bool late = command->deadline && time >= command->deadline;
+    Claim queued = QUEUED;
+    if (!atomic_compare_exchange_strong(&command->claim, &queued, late ? WITHDRAWN : STARTED))
+        return SKIPPED;
+    if (late) return EXPIRED;
+    if (doomed || halted(group)) return SKIPPED;
+    if (lane->dismissed) return REFUSED;
+    command->started_at = time;
+    if (group->push_range) group->push_range(command->program->label);
+    Outcome outcome = execute(lane, command);
+    if (group->pop_range) group->pop_range();
+    return outcome;
+}
+
 static void issue(Lane *lane, Command *command) {
     Group *group = lane->group;
     take_place(lane, command);
-    bool doomed = inputs_failed(lane, command);
-    Claim queued = QUEUED;
-    bool claimed = atomic_compare_exchange_strong(&command->claim, &queued, STARTED);
-    command->outcome = claimed && !doomed && !halted(group) ? execute(lane, command) : SKIPPED;
+    command->outcome = start(lane, command);
     if (command->outcome != RAN) command->failed = true;
     if (command->outcome == RAISED) probe_for_fault(lane);
     lane->unmarked_cost += command->program->cost;
@@ -173,7 +223,7 @@ void lane_run(Lane *lane) {
     for (;;) {
         lane_wait(lane, has_work, NULL, IDLE);
         if (group->stopping) return;
-        collect_garbage(lane, lane);
-        issue(lane, lane->queue[(lane->issued + 1) % group->capacity]);
+        collect_garbage(lane);
+        issue(lane, entry(lane, lane->issued + 1)->command);
     }
 }

@@ -60,10 +60,11 @@ enum { DRIVER_NOT_READY = 600 };
 typedef struct Cell {
     atomic_long references;
     _Atomic(char *) pointer; /* null until the command that first writes it has started */
-    size_t size;
+    size_t size;             /* 0 if the memory is someone else's */
     struct Cell *next_garbage;
     struct Cell *previous, *next; /* among the group's allocated cells */
-    char gap[16];                 /* keeps the count, which lanes write, off the cache lines below */
+    atomic_long pins;             /* other libraries' claims, which outlast the group's closing */
+    uint64_t dropped;             /* its place among the cells that have become garbage */
     /* The poster writes the rest. A lane reads it only once the last reference has gone. */
     int last_lane;
     int writer_lane;
@@ -89,7 +90,8 @@ typedef struct {
     bool checked;  /* may set a status word */
     bool in_place; /* writes its first operand */
     bool foreign;  /* made of calls, rather than being a Python function */
-    bool prepared; /* the fields below are filled in */
+    const char *label;
+    int generation; /* of the lane's handles, when the fields below were filled in; else 0 */
     size_t scratch, call_count, patch_count;
     const Call *calls;
     const Patch *patches;
@@ -106,7 +108,7 @@ typedef struct {
 } Position;
 
 typedef enum { QUEUED, STARTED, WITHDRAWN } Claim;
-typedef enum { RAN, SKIPPED, NO_MEMORY, CALL_FAILED, RAISED } Outcome;
+typedef enum { RAN, SKIPPED, EXPIRED, REFUSED, NO_MEMORY, CALL_FAILED, RAISED } Outcome;
 
 struct Command {
     Program *program;
@@ -115,6 +117,10 @@ struct Command {
     atomic_bool failed;  /* final once settled; until then, data errors are not in it */
     atomic_bool settled; /* reaped, after all its producers */
     bool suspect;        /* it, or an unsettled producer, may yet report an error in its data */
+    int64_t deadline;    /* when it may no longer start, or 0 */
+    int64_t posted_at;
+    _Atomic int64_t started_at;
+    int generation; /* of the handles that it ran with */
     Outcome outcome;
     int64_t detail[2]; /* NO_MEMORY: bytes asked and bytes in use. CALL_FAILED: call and code. */
     int operand_count, scalar_count, producer_count, wait_count;
@@ -123,6 +129,19 @@ struct Command {
     Command **producers; /* whose failure is its failure */
     Position *waits;     /* commands of other lanes that come before it */
 };
+
+typedef struct {
+    Command *command;
+    _Atomic int64_t ended_at; /* when the mark behind it retired, or 0 if it shares a later mark */
+} Entry;
+
+/* The poster's sums over a lane's settled commands. Times are in nanoseconds. */
+typedef struct {
+    uint64_t failed;
+    int64_t queued, busy;
+    int64_t span_start; /* of the commands since the last mark, or 0 */
+    int64_t last_end;
+} Tally;
 
 /* An event recorded behind command `number`. */
 typedef struct {
@@ -144,15 +163,19 @@ struct Lane {
     int index;
     void *stream;
     void *side_stream;         /* carries callbacks; null if a watcher reports instead */
-    Command **queue;           /* ring of group->capacity */
+    Entry *queue;              /* ring of group->capacity */
     volatile uint64_t *status; /* ring of the same size, in memory that the device can write */
-    APART uint64_t reaped; /* the poster's own */
+    atomic_int generation;     /* when the poster raises it, programs are prepared again */
+    atomic_bool dismissed;     /* it has broken too often, and runs nothing more */
+    APART uint64_t reaped;     /* the poster's own */
+    Tally tally;
     APART _Atomic uint64_t posted;
     APART _Atomic uint64_t issued;
     _Atomic uint64_t marked;
     _Atomic uint64_t freed_behind; /* its latest free follows this command on the stream */
     APART _Atomic uint64_t completed;
     APART _Atomic(Cell *) garbage;
+    pthread_mutex_t garbage_lock; /* held while collecting; dropping does not need it */
     APART _Atomic Sleep sleep;
     sem_t wake;
     /* Marks form a ring, with retired <= armed <= recorded. */
@@ -177,13 +200,16 @@ struct Group {
     int descriptor;   /* an eventfd that wakes the poster */
     atomic_int fault; /* the first device fault */
     atomic_bool stopping;
+    atomic_bool tracing; /* mark every command, and poll until it ends */
+    int (*push_range)(const char *label); /* NVTX, or null */
+    int (*pop_range)(void);
     size_t memory_limit;
     APART atomic_bool signalled; /* the poster is going to reap, and needs no more waking */
     APART _Atomic uint64_t cells_dropped;
-    APART _Atomic uint64_t cells_freed;
-    atomic_size_t memory_used;
+    APART atomic_size_t memory_used;
     pthread_mutex_t cells_lock; /* never taken by the poster */
     Cell *cells;
+    bool released; /* under that lock */
 };
 
 static inline int64_t now(void) {
@@ -196,6 +222,10 @@ static inline void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #endif
+}
+
+static inline Entry *entry(Lane *lane, uint64_t number) {
+    return &lane->queue[number % lane->group->capacity];
 }
 
 static inline bool halted(Group *group) { return group->fault || group->stopping; }
@@ -229,5 +259,6 @@ void cell_drop(Group *group, Cell *cell, Lane *from);
 bool cell_allocate(Lane *lane, Cell *cell);
 void *memory_take(Lane *lane, size_t size);
 void memory_give(Lane *lane, void *pointer, size_t size);
-void collect_garbage(Lane *lane, Lane *source);
+void collect_garbage(Lane *lane);
 void release_cells(Group *group);
+void *cell_unpin(Group *group, Cell *cell);

@@ -59,11 +59,15 @@ static void *try_take(Lane *lane, size_t size) {
     return NULL;
 }
 
+static uint64_t collect(Lane *lane, Lane *source);
+
 /* Collects other lanes' garbage too, since they may be stuck in a long call. */
 static bool garbage_is_gone(Lane *lane, const void *dropped) {
     Group *group = lane->group;
-    for (int i = 0; i < group->lane_count; i++) collect_garbage(lane, &group->lanes[i]);
-    return group->cells_freed >= *(const uint64_t *)dropped || halted(group);
+    bool gone = true;
+    for (int i = 0; i < group->lane_count; i++)
+        gone &= collect(lane, &group->lanes[i]) > *(const uint64_t *)dropped;
+    return gone || halted(group);
 }
 
 /* Waits until the memory dropped so far is free. Only issued work holds it, so this ends. */
@@ -145,47 +149,65 @@ static void cell_free(Lane *lane, Cell *cell) {
     pthread_mutex_unlock(&group->cells_lock);
     memory_give(lane, cell->pointer, cell->size);
     free(cell);
-    group->cells_freed++;
 }
 
-/* Frees on `lane` what it can of the garbage of `source`, and puts the rest back. */
-void collect_garbage(Lane *lane, Lane *source) {
-    if (!source->garbage) return;
-    bool freed = false;
+/* Frees on `lane` what it can of the garbage of `source`. Gives the earliest drop that is left. */
+static uint64_t collect(Lane *lane, Lane *source) {
+    uint64_t earliest = UINT64_MAX;
+    pthread_mutex_lock(&source->garbage_lock);
     for (Cell *cell = atomic_exchange(&source->garbage, NULL), *next; cell; cell = next) {
         next = cell->next_garbage;
         if (follows_all_users(lane, cell)) {
             cell_free(lane, cell);
-            freed = true;
         } else {
+            if (cell->dropped < earliest) earliest = cell->dropped;
             push_garbage(source, cell);
-            if (source != lane && source->sleep == IDLE) lane_wake(source);
         }
     }
-    if (freed) wake_blocked(lane->group);
+    pthread_mutex_unlock(&source->garbage_lock);
+    /* The source may have found its list empty meanwhile, and gone to sleep for good. */
+    if (source != lane && earliest != UINT64_MAX && source->sleep == IDLE) lane_wake(source);
+    return earliest;
+}
+
+void collect_garbage(Lane *lane) {
+    if (lane->garbage) collect(lane, lane);
 }
 
 /* `from` is the calling lane, or null on any other thread. This never blocks. */
 void cell_drop(Group *group, Cell *cell, Lane *from) {
     if (--cell->references) return;
-    if (!cell->pointer) {
+    if (!cell->pointer || !cell->size) {
         free(cell);
         return;
     }
     Lane *lane = from ? from : &group->lanes[cell->last_lane];
-    group->cells_dropped++;
+    cell->dropped = ++group->cells_dropped;
     push_garbage(lane, cell);
     if (!from) lane_wake(lane);
 }
 
-/* Once the lanes have ended, gives back the memory of every cell, dropped or not. */
+/* Drops a pin. If that leaves memory which the closed group no longer frees, it is the caller's. */
+void *cell_unpin(Group *group, Cell *cell) {
+    pthread_mutex_lock(&group->cells_lock);
+    bool orphaned = !--cell->pins && group->released && cell->size;
+    void *pointer = orphaned ? atomic_exchange(&cell->pointer, NULL) : NULL;
+    pthread_mutex_unlock(&group->cells_lock);
+    return pointer;
+}
+
+/* Once the lanes have ended, gives back the memory of every cell but the pinned ones. */
 void release_cells(Group *group) {
+    pthread_mutex_lock(&group->cells_lock);
+    group->released = true;
     while (group->cells) {
         Cell *cell = group->cells;
         group->cells = cell->next;
+        if (cell->pins) continue;
         memory_give(&group->lanes[0], cell->pointer, cell->size);
         cell->pointer = NULL; /* From here a dropper frees the cell itself, so this comes last. */
     }
+    pthread_mutex_unlock(&group->cells_lock);
     for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++)
         for (int i = 0; i < SPARE_SIZES; i++) drop_spares(lane, &lane->spares[i]);
 }

@@ -16,12 +16,14 @@ enum { BAD_DATA = RAISED + 1, FAULTED };
 typedef struct {
     PyObject_HEAD
     Group *core;
+    PyObject *trace; /* called for each command as it settles, or null */
 } GroupObject;
 
 typedef struct {
     PyObject_HEAD
     Program core;
     PyObject *request;  /* names the program in errors */
+    PyObject *label;    /* bytes */
     PyObject *function; /* runs it or, if it is foreign, prepares it */
     PyObject *formats;  /* bytes: how each scalar is packed */
     PyObject *linked;   /* what preparing gave; owns the memory that calls point to */
@@ -33,22 +35,31 @@ typedef struct {
     Command core;
     void *arrays; /* one block behind the command's arrays */
     PyObject *values, *exception, *failure, *waiters;
+    PyObject *lenders; /* those of its operands, which must outlast it */
+    int64_t ended_at;
 } Ticket;
 
-typedef struct {
+/* A place in a storage. The storage's first handle is the root of its views, and speaks for all. */
+typedef struct Handle {
     PyObject_HEAD
     GroupObject *group;
     Operand operand;
-    Ticket *origin; /* the command that made the storage */
-    Ticket *write;  /* the latest write in place through this handle */
+    struct Handle *root;
+    Ticket *origin;   /* the command that made the storage */
+    Ticket *write;    /* the latest write in place */
+    PyObject *lender; /* keeps the memory alive if it is another library's */
 } Handle;
 
 extern PyTypeObject GroupType, ProgramType, TicketType, HandleType, WaiterType;
 
 static inline Ticket *ticket_of(Command *command) { return CONTAINER(command, Ticket, core); }
 
+static inline ProgramObject *program_of(Ticket *ticket) {
+    return CONTAINER(ticket->core.program, ProgramObject, core);
+}
+
 static inline Ticket *queued(Lane *lane, uint64_t number) {
-    return ticket_of(lane->queue[number % lane->group->capacity]);
+    return ticket_of(entry(lane, number)->command);
 }
 
 /* Raises a class that a Python module defines. */
@@ -72,16 +83,25 @@ PyObject *handle_failure(Handle *handle);
 
 /* py_ticket.c */
 PyObject *post(GroupObject *group, Lane *lane, ProgramObject *program, PyObject *inputs,
-               PyObject *values, PyObject *sizes);
-PyObject *reap(GroupObject *group, PyObject *explain);
+               PyObject *values, PyObject *sizes, int64_t deadline);
 PyObject *ticket_waiters(Ticket *ticket);
+void ticket_clear(Ticket *ticket);
+bool release_waiters(Ticket *ticket, PyObject *waiters);
+
+/* py_settle.c */
+PyObject *reap(GroupObject *group, PyObject *const *args, Py_ssize_t count);
+void discard_abandoned(GroupObject *group);
+PyObject *withdraw(GroupObject *group, PyObject *args);
 PyObject *abandon(GroupObject *group, PyObject *failure);
+
+/* py_dlpack.c */
+extern PyMethodDef dlpack_functions[];
 
 /* py_waiter.c */
 PyObject *waiter_new(PyObject *loop, PyObject *waiters, PyObject *tensor, Handle *handle);
 
 /* py_group.c */
-long follow(GroupObject *group, PyObject *inputs, long limit, long otherwise);
+Lane *route(GroupObject *group, PyObject *inputs, PyObject *ranges);
 
 /* py_shortcut.c */
 bool shortcut_init(void);

@@ -1,4 +1,4 @@
-/* A group of lanes that share one device, and the module around it. */
+/* A group of lanes that share one device. */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -21,6 +21,8 @@ static bool lane_init(Group *group, Lane *lane, const uint64_t *words) {
         .status = (uint64_t *)words[2],
         .queue = calloc(group->capacity, sizeof *lane->queue),
         .ordered_after = calloc(group->lane_count, sizeof *lane->ordered_after),
+        .generation = 1,
+        .garbage_lock = PTHREAD_MUTEX_INITIALIZER,
         .marks_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     for (int i = 0; i < MAX_MARKS; i++) lane->marks[i].event = (void *)words[3 + i];
@@ -30,11 +32,11 @@ static bool lane_init(Group *group, Lane *lane, const uint64_t *words) {
 }
 
 static PyObject *group_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"driver", "lanes", "capacity", "poll_time", "memory_limit", NULL};
+    static char *names[] = {"driver", "lanes", "capacity", "poll_time", "memory_limit", "nvtx", NULL};
     const char *driver, *lanes;
-    Py_ssize_t driver_bytes, lane_bytes, capacity, poll_time, memory_limit;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "y#y#nnn", names, &driver, &driver_bytes, &lanes,
-                                     &lane_bytes, &capacity, &poll_time, &memory_limit))
+    Py_ssize_t driver_bytes, lane_bytes, capacity, poll_time, memory_limit, push, pop;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "y#y#nnn(nn)", names, &driver, &driver_bytes, &lanes,
+                                     &lane_bytes, &capacity, &poll_time, &memory_limit, &push, &pop))
         return NULL;
     uint64_t words[3 + MAX_MARKS];
     if ((driver_bytes && driver_bytes != sizeof(Driver)) || lane_bytes % sizeof words)
@@ -54,6 +56,8 @@ static PyObject *group_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
         .poll_time = poll_time,
         .interpret = interpret,
         .descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .push_range = (void *)push,
+        .pop_range = (void *)pop,
         .memory_limit = memory_limit,
         .cells_lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -83,6 +87,7 @@ static void group_dealloc(GroupObject *self) {
     free(group->lanes);
     if (group->descriptor >= 0) close(group->descriptor);
     free(group);
+    Py_XDECREF(self->trace);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -101,30 +106,99 @@ static PyObject *watch(GroupObject *self, PyObject *lane) {
     return without_gil(self, lane, lane_watch);
 }
 
-static PyObject *post_method(GroupObject *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 5 || !Py_IS_TYPE(args[1], &ProgramType) || !PyList_Check(args[2]) ||
-        !PyList_Check(args[3]) || !PyTuple_Check(args[4]))
-        return PyErr_Format(PyExc_TypeError, "expected (lane, program, list, list, tuple)");
-    Lane *lane = lane_at(self, args[0]);
-    return lane ? post(self, lane, (ProgramObject *)args[1], args[2], args[3], args[4]) : NULL;
+static PyObject *post_method(GroupObject *self, PyObject *args) {
+    PyObject *index, *inputs, *values, *sizes;
+    ProgramObject *program;
+    long long deadline;
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!L", &index, &ProgramType, &program, &PyList_Type, &inputs,
+                          &PyList_Type, &values, &PyTuple_Type, &sizes, &deadline))
+        return NULL;
+    Lane *lane = lane_at(self, index);
+    return lane ? post(self, lane, program, inputs, values, sizes, deadline) : NULL;
 }
 
-long follow(GroupObject *self, PyObject *inputs, long limit, long otherwise) {
+static uint64_t load_of(Lane *lane) {
+    return lane->dismissed ? UINT64_MAX : lane->posted - lane->reaped;
+}
+
+Lane *route(GroupObject *self, PyObject *inputs, PyObject *ranges) {
+    long bounds[4];
+    for (int i = 0; i < 4; i++) {
+        bounds[i] = PyLong_AsLong(PyTuple_GetItem(ranges, i));
+        if (bounds[i] < 0 || bounds[i] > self->core->lane_count - (i == 2))
+            return (Lane *)PyErr_Format(PyExc_ValueError, "not a route");
+    }
+    Lane *lanes = self->core->lanes, *best = &lanes[bounds[2]];
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(inputs); i++) {
         Handle *handle = (Handle *)PyList_GET_ITEM(inputs, i);
         if (!Py_IS_TYPE(handle, &HandleType) || handle->group != self) continue;
         Cell *cell = handle->operand.cell;
-        if (cell->writer_lane < limit && cell->written == self->core->lanes[cell->writer_lane].posted)
-            return cell->writer_lane;
+        Lane *writer = &lanes[cell->writer_lane];
+        bool allowed = bounds[0] <= cell->writer_lane && cell->writer_lane < bounds[1];
+        if (allowed && cell->written == writer->posted && !writer->dismissed) return writer;
     }
-    return otherwise;
+    for (Lane *lane = best + 1; lane < lanes + bounds[3]; lane++)
+        if (load_of(lane) < load_of(best)) best = lane;
+    return best;
 }
 
-static PyObject *follow_method(GroupObject *self, PyObject *args) {
-    PyObject *inputs;
-    long limit, otherwise;
-    if (!PyArg_ParseTuple(args, "O!ll", &PyList_Type, &inputs, &limit, &otherwise)) return NULL;
-    return PyLong_FromLong(follow(self, inputs, limit, otherwise));
+static PyObject *route_method(GroupObject *self, PyObject *args) {
+    PyObject *inputs, *ranges;
+    if (!PyArg_ParseTuple(args, "O!O", &PyList_Type, &inputs, &ranges)) return NULL;
+    Lane *lane = route(self, inputs, ranges);
+    return lane ? PyLong_FromLong(lane->index) : NULL;
+}
+
+static PyObject *borrow(GroupObject *self, PyObject *args) {
+    unsigned long long pointer;
+    PyObject *lender;
+    if (!PyArg_ParseTuple(args, "KO", &pointer, &lender)) return NULL;
+    Cell *cell = cell_new(self->core, 0);
+    if (!cell) return PyErr_NoMemory();
+    cell->pointer = (char *)pointer;
+    Handle *handle = handle_new(self, cell, 0);
+    if (handle) handle->lender = Py_NewRef(lender);
+    return (PyObject *)handle;
+}
+
+static PyObject *tally(GroupObject *self, PyObject *index) {
+    Lane *lane = lane_at(self, index);
+    if (!lane) return NULL;
+    Tally *sums = &lane->tally;
+    return Py_BuildValue("KKKLL", lane->posted, lane->reaped, sums->failed, sums->queued, sums->busy);
+}
+
+static PyObject *running(GroupObject *self, PyObject *index) {
+    Lane *lane = lane_at(self, index);
+    if (!lane) return NULL;
+    uint64_t completed = lane->completed, number = completed > lane->reaped ? completed : lane->reaped;
+    int64_t since = number > lane->reaped ? entry(lane, number)->ended_at : lane->tally.last_end;
+    while (++number <= lane->posted) {
+        Ticket *ticket = queued(lane, number);
+        int64_t started = ticket->core.started_at;
+        if (ticket->core.claim == QUEUED) break;
+        if (started)
+            return Py_BuildValue("OL", program_of(ticket)->request, started > since ? started : since);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *renew(GroupObject *self, PyObject *index) {
+    Lane *lane = lane_at(self, index);
+    return lane ? PyLong_FromLong(++lane->generation) : NULL;
+}
+
+static PyObject *dismiss(GroupObject *self, PyObject *index) {
+    Lane *lane = lane_at(self, index);
+    if (!lane) return NULL;
+    lane->dismissed = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_trace(GroupObject *self, PyObject *record) {
+    Py_XSETREF(self->trace, record == Py_None ? NULL : Py_NewRef(record));
+    self->core->tracing = self->trace != NULL;
+    Py_RETURN_NONE;
 }
 
 static PyObject *depth(GroupObject *self, PyObject *index) {
@@ -172,14 +246,11 @@ static PyObject *stop(GroupObject *self, PyObject *unused) {
 }
 
 static PyObject *release(GroupObject *self, PyObject *unused) {
+    discard_abandoned(self);
     Py_BEGIN_ALLOW_THREADS
     release_cells(self->core);
     Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
-}
-
-static PyObject *close_method(GroupObject *self, PyObject *unused) {
-    if (self->core->descriptor >= 0) close(self->core->descriptor);
+    close(self->core->descriptor);
     self->core->descriptor = -1;
     Py_RETURN_NONE;
 }
@@ -196,27 +267,43 @@ static PyObject *get_memory_used(GroupObject *self, void *unused) {
     return PyLong_FromSize_t(self->core->memory_used);
 }
 
+static PyObject *get_memory_limit(GroupObject *self, void *unused) {
+    return PyLong_FromSize_t(self->core->memory_limit);
+}
+
+static PyObject *get_is_tracing(GroupObject *self, void *unused) {
+    return PyBool_FromLong(self->trace != NULL);
+}
+
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)run, METH_O},
     {"watch", (PyCFunction)watch, METH_O},
-    {"post", (PyCFunction)(void *)post_method, METH_FASTCALL},
+    {"post", (PyCFunction)post_method, METH_VARARGS},
     {"shortcut", (PyCFunction)(void *)shortcut, METH_FASTCALL},
-    {"follow", (PyCFunction)follow_method, METH_VARARGS},
+    {"route", (PyCFunction)route_method, METH_VARARGS},
+    {"borrow", (PyCFunction)borrow, METH_VARARGS},
+    {"withdraw", (PyCFunction)withdraw, METH_VARARGS},
+    {"tally", (PyCFunction)tally, METH_O},
+    {"running", (PyCFunction)running, METH_O},
+    {"renew", (PyCFunction)renew, METH_O},
+    {"dismiss", (PyCFunction)dismiss, METH_O},
+    {"set_trace", (PyCFunction)set_trace, METH_O},
     {"depth", (PyCFunction)depth, METH_O},
     {"ticket", (PyCFunction)ticket, METH_VARARGS},
     {"mute", (PyCFunction)mute, METH_NOARGS},
     {"poll", (PyCFunction)poll_method, METH_O},
-    {"reap", (PyCFunction)reap, METH_O},
+    {"reap", (PyCFunction)(void *)reap, METH_FASTCALL},
     {"abandon", (PyCFunction)abandon, METH_O},
     {"stop", (PyCFunction)stop, METH_NOARGS},
     {"release", (PyCFunction)release, METH_NOARGS},
-    {"close", (PyCFunction)close_method, METH_NOARGS},
     {NULL},
 };
 
 static PyGetSetDef properties[] = {
     {"descriptor", (getter)get_descriptor},
     {"fault", (getter)get_fault},
+    {"is_tracing", (getter)get_is_tracing},
+    {"memory_limit", (getter)get_memory_limit},
     {"memory_used", (getter)get_memory_used},
     {NULL},
 };
@@ -230,29 +317,3 @@ PyTypeObject GroupType = {
     .tp_methods = methods,
     .tp_getset = properties,
 };
-
-/* Stands in for cuMemcpyAsync when the host is the device. */
-static int host_copy(void *to, const void *from, size_t size) {
-    if (size) memcpy(to, from, size);
-    return 0;
-}
-
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "baracuda_actor._lane", .m_size = -1};
-
-PyMODINIT_FUNC PyInit__lane(void) {
-    PyObject *module = shortcut_init() ? PyModule_Create(&definition) : NULL;
-    PyTypeObject *types[] = {&GroupType, &ProgramType, &TicketType, &HandleType, &WaiterType};
-    for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
-        if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);
-    if (module && (PyModule_AddIntConstant(module, "HOST_COPY", (long)host_copy) ||
-                   PyModule_AddIntMacro(module, MAX_ARGUMENTS) ||
-                   PyModule_AddIntMacro(module, MAX_MARKS) ||
-                   PyModule_AddIntMacro(module, VALUE_STATUS) ||
-                   PyModule_AddIntMacro(module, VALUE_SCRATCH) ||
-                   PyModule_AddIntMacro(module, VALUE_OPERANDS) ||
-                   PyModule_AddIntMacro(module, NO_MEMORY) ||
-                   PyModule_AddIntMacro(module, CALL_FAILED) ||
-                   PyModule_AddIntMacro(module, BAD_DATA) || PyModule_AddIntMacro(module, FAULTED)))
-        Py_CLEAR(module);
-    return module;
-}

@@ -1,4 +1,4 @@
-/* Handles: a place in a storage, and the commands whose outcome a tensor there reports. */
+/* Handles: a place in a storage, and the commands whose outcome that storage reports. */
 #include "py.h"
 
 /* Takes over one reference to the cell. */
@@ -10,7 +10,9 @@ Handle *handle_new(GroupObject *group, Cell *cell, int64_t offset) {
     }
     self->group = (GroupObject *)Py_NewRef(group);
     self->operand = (Operand){cell, offset};
+    self->root = self;
     self->origin = self->write = NULL;
+    self->lender = NULL;
     return self;
 }
 
@@ -26,7 +28,8 @@ static bool failure_was_raised(Ticket *ticket) {
 
 /* Lets go of commands with nothing left to say. A failed write has left the storage as it was, so
  * that includes one whose error a caller has had. */
-void handle_forget(Handle *self) {
+void handle_forget(Handle *handle) {
+    Handle *self = handle->root;
     if (self->origin && succeeded(self->origin)) Py_CLEAR(self->origin);
     if (self->write && (succeeded(self->write) || failure_was_raised(self->write)))
         Py_CLEAR(self->write);
@@ -37,28 +40,26 @@ static PyObject *view(Handle *self, PyObject *argument) {
     if (shift == -1 && PyErr_Occurred()) return NULL;
     self->operand.cell->references++;
     Handle *other = handle_new(self->group, self->operand.cell, self->operand.offset + shift);
-    if (other) {
-        other->origin = (Ticket *)Py_XNewRef(self->origin);
-        other->write = (Ticket *)Py_XNewRef(self->write);
-    }
+    if (other) other->root = (Handle *)Py_NewRef(self->root);
     return (PyObject *)other;
 }
 
-/* Fills in what must settle before the tensor is ready, latest write first, and counts it. */
-static int find_pending(Handle *self, Ticket *tickets[3]) {
+/* Fills in what must settle before the storage is ready, latest first, and counts it. */
+static int find_pending(Handle *handle, Ticket *tickets[2]) {
+    Handle *self = handle->root;
+    if (self->origin && self->origin->failure) return 0; /* Nothing can change that. */
     Cell *cell = self->operand.cell;
     Lane *lane = &self->group->core->lanes[cell->writer_lane];
     Ticket *latest = cell->written > lane->reaped ? queued(lane, cell->written) : NULL;
-    Ticket *candidates[] = {latest, self->write == latest ? NULL : self->write,
-                            self->origin == latest ? NULL : self->origin};
     int count = 0;
-    for (int i = 0; i < 3; i++)
-        if (candidates[i] && !candidates[i]->core.settled) tickets[count++] = candidates[i];
+    if (latest && !latest->core.settled) tickets[count++] = latest;
+    if (self->origin && self->origin != latest && !self->origin->core.settled)
+        tickets[count++] = self->origin;
     return count;
 }
 
 static PyObject *pending(Handle *self, PyObject *unused) {
-    Ticket *tickets[3];
+    Ticket *tickets[2];
     int count = find_pending(self, tickets);
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) PyList_SET_ITEM(list, i, Py_NewRef(tickets[i]));
@@ -67,10 +68,24 @@ static PyObject *pending(Handle *self, PyObject *unused) {
 
 static PyObject *park(Handle *self, PyObject *const *args, Py_ssize_t count) {
     if (count != 2) return PyErr_Format(PyExc_TypeError, "expected (loop, tensor)");
-    Ticket *tickets[3];
+    Ticket *tickets[2];
     if (find_pending(self, tickets) != 1) Py_RETURN_NONE;
     PyObject *waiters = ticket_waiters(tickets[0]);
     return waiters ? waiter_new(args[0], waiters, args[1], self) : NULL;
+}
+
+static PyObject *pin(Handle *self, PyObject *unused) {
+    Cell *cell = self->operand.cell;
+    cell->pins++;
+    return PyLong_FromUnsignedLongLong((uint64_t)cell->pointer + self->operand.offset);
+}
+
+static PyObject *unpin(Handle *self, PyObject *unused) {
+    void *pointer;
+    Py_BEGIN_ALLOW_THREADS
+    pointer = cell_unpin(self->group->core, self->operand.cell);
+    Py_END_ALLOW_THREADS
+    return PyLong_FromVoidPtr(pointer);
 }
 
 static PyObject *shares_storage(Handle *self, PyObject *other) {
@@ -79,7 +94,8 @@ static PyObject *shares_storage(Handle *self, PyObject *other) {
 }
 
 /* Borrowed, or null. */
-PyObject *handle_failure(Handle *self) {
+PyObject *handle_failure(Handle *handle) {
+    Handle *self = handle->root;
     handle_forget(self);
     if (self->origin && self->origin->failure) return self->origin->failure;
     return self->write ? self->write->failure : NULL;
@@ -89,10 +105,16 @@ static PyObject *get_failure(Handle *self, void *unused) {
     return Py_NewRef(handle_failure(self) ?: Py_None);
 }
 
+static PyObject *get_lender(Handle *self, void *unused) {
+    return Py_NewRef(self->root->lender ?: Py_None);
+}
+
 static void handle_dealloc(Handle *self) {
     cell_drop(self->group->core, self->operand.cell, NULL);
     Py_XDECREF(self->origin);
     Py_XDECREF(self->write);
+    Py_XDECREF(self->lender);
+    if (self->root != self) Py_DECREF(self->root);
     Py_DECREF(self->group);
     PyObject_Free(self);
 }
@@ -101,6 +123,8 @@ static PyMethodDef methods[] = {
     {"view", (PyCFunction)view, METH_O},
     {"pending", (PyCFunction)pending, METH_NOARGS},
     {"park", (PyCFunction)(void *)park, METH_FASTCALL},
+    {"pin", (PyCFunction)pin, METH_NOARGS},
+    {"unpin", (PyCFunction)unpin, METH_NOARGS},
     {"shares_storage", (PyCFunction)shares_storage, METH_O},
     {NULL},
 };
@@ -110,7 +134,11 @@ static PyMemberDef members[] = {
     {NULL},
 };
 
-static PyGetSetDef properties[] = {{"failure", (getter)get_failure}, {NULL}};
+static PyGetSetDef properties[] = {
+    {"failure", (getter)get_failure},
+    {"lender", (getter)get_lender},
+    {NULL},
+};
 
 PyTypeObject HandleType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "baracuda_actor._lane.Handle",

@@ -3,8 +3,8 @@
 
 _Thread_local PyThreadState *lane_thread_state;
 
-static bool prepare(ProgramObject *self) {
-    PyObject *linked = PyObject_CallNoArgs(self->function), *names, *keep;
+static bool prepare(ProgramObject *self, int generation) {
+    PyObject *linked = PyObject_CallFunction(self->function, "i", generation), *names, *keep;
     if (!linked) return false;
     Program *program = &self->core;
     Py_ssize_t call_bytes, patch_bytes, scratch;
@@ -13,11 +13,11 @@ static bool prepare(ProgramObject *self) {
         Py_DECREF(linked);
         return false;
     }
-    self->linked = linked;
+    Py_XSETREF(self->linked, linked);
     program->call_count = call_bytes / sizeof(Call);
     program->patch_count = patch_bytes / sizeof(Patch);
     program->scratch = scratch;
-    program->prepared = true;
+    program->generation = generation;
     return true;
 }
 
@@ -51,7 +51,7 @@ bool interpret(Command *command, const uint64_t *values) {
     PyEval_RestoreThread(lane_thread_state);
     ProgramObject *self = CONTAINER(command->program, ProgramObject, core);
     Ticket *ticket = ticket_of(command);
-    bool done = self->core.foreign ? prepare(self) : run(self, ticket, values);
+    bool done = self->core.foreign ? prepare(self, command->generation) : run(self, ticket, values);
     if (!done) ticket->exception = take_exception();
     lane_thread_state = PyEval_SaveThread();
     return done;
@@ -86,10 +86,18 @@ static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$SLppp", names, &request, &function,
                                      &formats, &cost, &blocks, &checked, &in_place))
         return NULL;
-    ProgramObject *self = (ProgramObject *)type->tp_alloc(type, 0);
-    if (!self) return NULL;
+    PyObject *name = PyObject_CallMethod(request, "op_name", NULL);
+    PyObject *label = name ? PyUnicode_AsEncodedString(name, "utf-8", "replace") : NULL;
+    ProgramObject *self = label ? (ProgramObject *)type->tp_alloc(type, 0) : NULL;
+    Py_XDECREF(name);
+    if (!self) {
+        Py_XDECREF(label);
+        return NULL;
+    }
+    self->label = label;
     self->core = (Program){.cost = cost, .blocks = blocks, .checked = checked,
-                           .in_place = in_place, .foreign = formats != NULL};
+                           .in_place = in_place, .foreign = formats != NULL,
+                           .label = PyBytes_AS_STRING(label)};
     self->request = Py_NewRef(request);
     self->function = Py_NewRef(function);
     self->formats = Py_XNewRef(formats);
@@ -98,14 +106,25 @@ static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
 
 static void program_dealloc(ProgramObject *self) {
     Py_XDECREF(self->request);
+    Py_XDECREF(self->label);
     Py_XDECREF(self->function);
     Py_XDECREF(self->formats);
     Py_XDECREF(self->linked);
     Py_TYPE(self)->tp_free(self);
 }
 
+static PyObject *prepare_method(ProgramObject *self, PyObject *argument) {
+    int generation = PyLong_AsLong(argument);
+    bool stale = self->core.foreign && self->core.generation != generation;
+    if (PyErr_Occurred() || (stale && !prepare(self, generation))) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"prepare", (PyCFunction)prepare_method, METH_O}, {NULL}};
+
 static PyMemberDef members[] = {
     {"request", T_OBJECT, offsetof(ProgramObject, request), READONLY},
+    {"in_place", T_BOOL, offsetof(ProgramObject, core.in_place), READONLY},
     {"linked", T_OBJECT, offsetof(ProgramObject, linked), READONLY},
     {NULL},
 };
@@ -116,5 +135,6 @@ PyTypeObject ProgramType = {
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = program_new,
     .tp_dealloc = (destructor)program_dealloc,
+    .tp_methods = methods,
     .tp_members = members,
 };

@@ -55,33 +55,30 @@ static PyObject *new_tensor(PyTypeObject *type, PyObject *layout, PyObject *hand
     return tensor;
 }
 
-/* `recipe` is (layout, sizes, programs, home lane, how many lanes the work may follow its data to).
- * Gives the outputs, or else null with or without an exception. */
-static PyObject *post_recipe(GroupObject *group, PyObject *recipe, PyObject *asked_lane,
+/* `recipe` is (layout, sizes, programs, route). Gives the outputs, or else null with or without an
+ * exception. */
+static PyObject *post_recipe(GroupObject *group, PyObject *recipe, PyObject *asked_route,
                              PyObject *handles, PyObject *scalars) {
     PyObject **parts = PySequence_Fast_ITEMS(recipe);
-    long lane = asked_lane != Py_None
-                    ? PyLong_AsLong(asked_lane)
-                    : follow(group, handles, PyLong_AsLong(parts[4]), PyLong_AsLong(parts[3]));
-    PyObject *index = PyLong_FromLong(lane);
+    Lane *lane = route(group, handles, asked_route != Py_None ? asked_route : parts[3]);
+    PyObject *index = lane ? PyLong_FromLong(lane->index) : NULL;
     PyObject *program = index ? PyDict_GetItemWithError(parts[2], index) : NULL;
     Py_XDECREF(index);
-    if (!program) return NULL; /* A lane that has a program exists. */
-    PyObject *outputs =
-        post(group, &group->core->lanes[lane], (ProgramObject *)program, handles, scalars, parts[1]);
+    if (!program) return NULL;
+    PyObject *outputs = post(group, lane, (ProgramObject *)program, handles, scalars, parts[1], 0);
     if (outputs == Py_None) Py_CLEAR(outputs);
     return outputs;
 }
 
 PyObject *shortcut(GroupObject *group, PyObject *const *args, Py_ssize_t count) {
     if (count != 5 || !PyDict_Check(args[2]) || !PyType_Check(args[3]))
-        return PyErr_Format(PyExc_TypeError, "expected (request, lane, jobs, tensor type, owner)");
+        return PyErr_Format(PyExc_TypeError, "expected (request, route, jobs, tensor type, owner)");
     PyTypeObject *type = (PyTypeObject *)args[3];
     PyObject *handles = PyList_New(0), *scalars = PyList_New(0);
     PyObject *key = handles && scalars ? split(args[0], type, handles, scalars) : NULL;
     PyObject *job = key ? PyDict_GetItemWithError(args[2], key) : NULL;
     PyObject *recipe = job ? PyObject_GetAttr(job, names[SHORTCUT]) : NULL;
-    bool usable = recipe && PyTuple_Check(recipe) && PyTuple_GET_SIZE(recipe) == 5;
+    bool usable = recipe && PyTuple_Check(recipe) && PyTuple_GET_SIZE(recipe) == 4;
     PyObject *outputs = usable ? post_recipe(group, recipe, args[1], handles, scalars) : NULL;
     PyObject *tensor =
         outputs ? new_tensor(type, PyTuple_GET_ITEM(recipe, 0), PyList_GET_ITEM(outputs, 0), args[4])

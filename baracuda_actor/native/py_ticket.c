@@ -1,9 +1,5 @@
-/* The poster's side of a command: posting it in order, and settling it once it has finished. */
+/* Posting a command, in order against all that uses its operands. */
 #include "py.h"
-
-static ProgramObject *program_of(Ticket *ticket) {
-    return CONTAINER(ticket->core.program, ProgramObject, core);
-}
 
 static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, int operands) {
     int scalars = program->formats ? PyBytes_GET_SIZE(program->formats) : 0;
@@ -34,7 +30,7 @@ static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, 
 }
 
 /* Drops all that the command needed while it was unsettled. */
-static void ticket_clear(Ticket *ticket) {
+void ticket_clear(Ticket *ticket) {
     Command *command = &ticket->core;
     while (command->producer_count) Py_DECREF(ticket_of(command->producers[--command->producer_count]));
     if (command->program) Py_DECREF(program_of(ticket));
@@ -43,6 +39,7 @@ static void ticket_clear(Ticket *ticket) {
     ticket->arrays = NULL;
     Py_CLEAR(ticket->values);
     Py_CLEAR(ticket->exception);
+    Py_CLEAR(ticket->lenders);
 }
 
 static void add_wait(Group *group, Command *command, int lane, uint64_t number) {
@@ -66,8 +63,8 @@ static void add_producer(Command *command, Ticket *producer) {
 static void add_operand(Group *group, Command *command, Handle *handle, bool writes) {
     Cell *cell = handle->operand.cell;
     Position here = command->position;
-    add_producer(command, handle->origin);
-    add_producer(command, handle->write);
+    add_producer(command, handle->root->origin);
+    add_producer(command, handle->root->write);
     if (writes) {
         for (int i = 0; i < group->lane_count; i++) add_wait(group, command, i, cell->used[i]);
         cell->writer_lane = here.lane;
@@ -95,6 +92,15 @@ static PyObject *new_handles(GroupObject *group, PyObject *sizes) {
     return handles || PyErr_Occurred() ? handles : PyErr_NoMemory();
 }
 
+static bool keep_lenders(Ticket *ticket, Handle **handles, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!handles[i]->root->lender) continue;
+        if (!ticket->lenders && !(ticket->lenders = PyList_New(0))) return false;
+        if (PyList_Append(ticket->lenders, handles[i]->root->lender) < 0) return false;
+    }
+    return true;
+}
+
 static PyObject *refuse_foreign_handle(void) {
     PyObject *message = PyUnicode_FromString("a tensor belongs to another service");
     if (message) raise_from("baracuda_protocol.errors", "InvalidRequestError", message);
@@ -103,7 +109,7 @@ static PyObject *refuse_foreign_handle(void) {
 }
 
 PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *inputs,
-               PyObject *values, PyObject *sizes) {
+               PyObject *values, PyObject *sizes, int64_t deadline) {
     Group *group = self->core;
     Handle **handles = (Handle **)PySequence_Fast_ITEMS(inputs);
     Py_ssize_t input_count = PyList_GET_SIZE(inputs), output_count = PyTuple_GET_SIZE(sizes);
@@ -115,7 +121,8 @@ PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *
     if (lane->posted - lane->reaped >= group->capacity) Py_RETURN_NONE;
     PyObject *outputs = new_handles(self, sizes);
     Ticket *ticket = outputs ? ticket_new(lane, program, values, input_count + output_count) : NULL;
-    if (!ticket) {
+    if (!ticket || !keep_lenders(ticket, handles, input_count)) {
+        Py_XDECREF(ticket);
         Py_XDECREF(outputs);
         return NULL;
     }
@@ -124,115 +131,27 @@ PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *
     bool in_place = program->core.in_place && input_count;
     for (Py_ssize_t i = 0; i < input_count; i++)
         add_operand(group, command, handles[i], in_place && i == 0);
-    if (in_place) Py_XSETREF(handles[0]->write, (Ticket *)Py_NewRef(ticket));
+    if (in_place) Py_XSETREF(handles[0]->root->write, (Ticket *)Py_NewRef(ticket));
     for (Py_ssize_t i = 0; i < output_count; i++) {
         Handle *output = (Handle *)PyList_GET_ITEM(outputs, i);
         add_operand(group, command, output, true);
         output->origin = (Ticket *)Py_NewRef(ticket);
     }
-    lane->queue[command->position.number % group->capacity] = command;
+    command->deadline = deadline;
+    command->posted_at = now();
+    Entry *place = entry(lane, command->position.number);
+    place->command = command;
+    atomic_store_explicit(&place->ended_at, 0, memory_order_relaxed); /* `posted` publishes it. */
     lane->posted++;
     lane_wake(lane);
     return outputs;
 }
 
-static PyObject *inherited_failure(Ticket *ticket) {
-    Command *command = &ticket->core;
-    for (int i = 0; i < command->producer_count; i++) {
-        PyObject *failure = ticket_of(command->producers[i])->failure;
-        if (failure && command->program->in_place)
-            return PyObject_CallMethod(failure, "for_write", NULL);
-        if (failure) return Py_NewRef(failure);
-    }
-    return NULL;
-}
-
-/* The ticket's failure, or null with or without an exception. */
-static PyObject *find_failure(Lane *lane, Ticket *ticket, PyObject *explain) {
-    Command *command = &ticket->core;
-    PyObject *failure = inherited_failure(ticket);
-    if (failure || PyErr_Occurred()) return failure;
-    int cause = command->outcome;
-    int64_t detail = command->detail[0];
-    if (command->position.number > lane->completed) {
-        cause = FAULTED;
-    } else if (cause == RAN) {
-        if (!command->program->checked) return NULL;
-        if (!(detail = lane->status[command->position.number % lane->group->capacity])) return NULL;
-        cause = BAD_DATA;
-    }
-    return PyObject_CallFunction(explain, "OiLLO", program_of(ticket), cause, detail,
-                                 command->detail[1], ticket->exception ?: Py_None);
-}
-
-static bool release_waiters(Ticket *ticket, PyObject *waiters) {
-    ticket->core.settled = true;
+bool release_waiters(Ticket *ticket, PyObject *waiters) {
     Py_ssize_t end = PyList_GET_SIZE(waiters);
     bool done = !ticket->waiters || PyList_SetSlice(waiters, end, end, ticket->waiters) == 0;
     Py_CLEAR(ticket->waiters);
     return done;
-}
-
-static bool can_settle(Lane *lane) {
-    if (!finished(lane, lane->reaped + 1)) return false;
-    Command *command = &queued(lane, lane->reaped + 1)->core;
-    for (int i = 0; i < command->producer_count; i++)
-        if (!command->producers[i]->settled) return false;
-    return true;
-}
-
-static bool settle_oldest(Lane *lane, PyObject *explain, PyObject *waiters) {
-    Ticket *ticket = queued(lane, lane->reaped + 1);
-    if (!ticket->failure && !(ticket->failure = find_failure(lane, ticket, explain)) &&
-        PyErr_Occurred())
-        return false;
-    if (ticket->failure) ticket->core.failed = true;
-    lane->reaped++;
-    bool done = release_waiters(ticket, waiters);
-    if (ticket->core.suspect) wake_blocked(lane->group);
-    ticket_clear(ticket);
-    Py_DECREF(ticket);
-    return done;
-}
-
-PyObject *reap(GroupObject *self, PyObject *explain) {
-    Group *group = self->core;
-    PyObject *waiters = PyList_New(0);
-    /* Whatever completes after this store signals again. */
-    group->signalled = false;
-    for (bool progress = waiters != NULL; progress;) {
-        progress = false;
-        for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
-            for (; !group->stopping && can_settle(lane); progress = true) {
-                if (settle_oldest(lane, explain, waiters)) continue;
-                Py_DECREF(waiters);
-                return NULL;
-            }
-        }
-    }
-    return waiters;
-}
-
-/* A lane or the device may still be using these tickets, so they stay in their queues for good. */
-PyObject *abandon(GroupObject *self, PyObject *failure) {
-    Group *group = self->core;
-    PyObject *waiters = PyList_New(0);
-    for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
-        for (uint64_t number = lane->reaped + 1; waiters && number <= lane->posted; number++) {
-            Ticket *ticket = queued(lane, number);
-            if (!ticket->failure) ticket->failure = Py_NewRef(failure);
-            if (!release_waiters(ticket, waiters)) Py_CLEAR(waiters);
-        }
-    }
-    return waiters;
-}
-
-static PyObject *withdraw(Ticket *self, PyObject *failure) {
-    Claim expected = QUEUED;
-    if (self->failure || !atomic_compare_exchange_strong(&self->core.claim, &expected, WITHDRAWN))
-        Py_RETURN_FALSE;
-    self->failure = Py_NewRef(failure);
-    Py_RETURN_TRUE;
 }
 
 /* Borrowed. */
@@ -254,8 +173,6 @@ static void ticket_dealloc(Ticket *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef methods[] = {{"withdraw", (PyCFunction)withdraw, METH_O}, {NULL}};
-
 static PyMemberDef members[] = {{"failure", T_OBJECT, offsetof(Ticket, failure), READONLY}, {NULL}};
 
 static PyGetSetDef properties[] = {
@@ -269,7 +186,6 @@ PyTypeObject TicketType = {
     .tp_basicsize = sizeof(Ticket),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)ticket_dealloc,
-    .tp_methods = methods,
     .tp_members = members,
     .tp_getset = properties,
 };

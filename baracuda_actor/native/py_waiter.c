@@ -104,6 +104,14 @@ static PyObject *result(Waiter *self, PyObject *unused) {
     return NULL;
 }
 
+static PyObject *cancelled(Waiter *self, PyObject *unused) {
+    return PyBool_FromLong(self->cancellation != NULL);
+}
+
+static PyObject *done(Waiter *self, PyObject *unused) {
+    return PyBool_FromLong(self->cancellation || (self->yielded && !self->resume));
+}
+
 static PyObject *get_loop(Waiter *self, PyObject *unused) { return Py_NewRef(self->loop); }
 
 /* Its ticket, which the collector cannot see into, holds it until it is woken. After that it refers
@@ -118,6 +126,8 @@ static void waiter_dealloc(Waiter *self) {
 static PyMethodDef methods[] = {
     {"add_done_callback", (PyCFunction)(void *)add_done_callback, METH_FASTCALL | METH_KEYWORDS},
     {"cancel", (PyCFunction)(void *)cancel, METH_VARARGS | METH_KEYWORDS},
+    {"cancelled", (PyCFunction)cancelled, METH_NOARGS},
+    {"done", (PyCFunction)done, METH_NOARGS},
     {"get_loop", (PyCFunction)get_loop, METH_NOARGS},
     {"result", (PyCFunction)result, METH_NOARGS},
     {"resume", (PyCFunction)resume, METH_NOARGS},

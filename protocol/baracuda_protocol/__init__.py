@@ -27,10 +27,13 @@ from baracuda_protocol.elementwise import (
     Where,
 )
 from baracuda_protocol.fft import Fft, Ifft, Irfft, Rfft
+from baracuda_protocol.fields import Int, Scalar
 from baracuda_protocol.index import Embedding
+from baracuda_protocol.layout import Layout
 from baracuda_protocol.norm import LayerNorm, Softmax
+from baracuda_protocol.operand import Operand
 from baracuda_protocol.reduce import Mean, Sum
-from baracuda_protocol.request import Request
+from baracuda_protocol.request import Request, message
 from baracuda_protocol.shape import (
     Arange,
     Clone,
@@ -80,8 +83,10 @@ __all__ = [
     "Gelu",
     "Gt",
     "Ifft",
+    "Int",
     "Irfft",
     "LayerNorm",
+    "Layout",
     "Le",
     "Linear",
     "Linspace",
@@ -95,12 +100,14 @@ __all__ = [
     "Ne",
     "Neg",
     "Ones",
+    "Operand",
     "Permute",
     "Pow",
     "Remainder",
     "Request",
     "Reshape",
     "Rfft",
+    "Scalar",
     "ScaledDotProductAttention",
     "SlidingWindow",
     "Softmax",
@@ -114,4 +121,5 @@ __all__ = [
     "Unsqueeze",
     "Where",
     "Zeros",
+    "message",
 ]

@@ -66,6 +66,12 @@ class Layout(NamedTuple):
             reach += stride * (size - 1)
         return False
 
+    def reach(self) -> tuple[int, int]:
+        """The lowest offset of any element, and one past the highest. It must have elements."""
+        spans = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(s for s in spans if s < 0), sum(s for s in spans if s > 0)
+        return self.offset + below, self.offset + above + 1
+
     def checked(self) -> "Layout":
         """This layout, if it is within the limits of the service."""
         if self.ndim > MAX_RANK:

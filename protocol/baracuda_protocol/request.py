@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import pydantic.dataclasses
@@ -19,7 +19,9 @@ from baracuda_protocol.operand import Operand
 class Request:
     """One op with its arguments, and the rule that gives the layouts of its results."""
 
-    family: ClassVar[str]
+    family: ClassVar[str] = "elementwise"
+    on_host: ClassVar[Callable[..., Any] | None] = None
+    """A user's NumPy function of the fields, which `baracuda_actor.twin` sets."""
     in_place: ClassVar[bool] = False
     """Whether the op writes to its first tensor, and returns that."""
     per_call: ClassVar[frozenset[str]] = frozenset()
@@ -42,7 +44,7 @@ class Request:
 
     def pack(self, results: Sequence[Any]) -> Any:
         """The results as the caller gets them."""
-        return results[0]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def data_error(self, status: int) -> BaracudaError:
         """The error that a kernel reported by setting its status word."""

@@ -14,7 +14,6 @@ async def serve(device):
         async def start(**settings):
             gpu = await stack.enter_async_context(ba.Service(device, ba.Settings(**settings)))
             latches = await Latches.of(gpu)
-            stack.push_async_callback(gpu.aclose)  # While the latches' memory is still alive.
             stack.callback(latches.open_all)
             return gpu, latches
 

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def memory_used(gpu):
-    return gpu._running().lanes.group.memory_used
+    return gpu.statistics().memory_used
 
 
 async def memory_falls_to(gpu, level):

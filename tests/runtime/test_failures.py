@@ -37,9 +37,9 @@ async def test_a_failed_write_raises_once_and_leaves_its_destination(gpu, write)
         x += await bad_rows(gpu)
     else:
         x[1:] = (await bad_rows(gpu))[0]
-    assert (await other_view.numpy() == 5).all()
     with pytest.raises(ba.IndexOutOfRangeError):
-        await x
+        await (other_view + 1).numpy()
+    assert (await other_view.numpy() == 5).all()
     x += 1
     assert (await x.numpy() == 6).all()
 

@@ -4,13 +4,16 @@ import anyio
 import numpy as np
 
 from baracuda_actor import ops
+from baracuda_actor.topology import Route
 from baracuda_protocol import Add, Clone, Full, Matmul, Mul, Softmax
 from baracuda_protocol.in_place import AddInPlace
 
 
-def lane_of(gpu, tensor):
+def actor_of(gpu, tensor):
     """The actor whose newest work made the tensor."""
-    return gpu._running().lanes.group.follow([tensor.handle], 5, -1)
+    lanes = gpu._running().lanes
+    route = Route.to(lanes.topology.owners["imports"], follow=lanes.topology.actor_lanes)
+    return lanes.topology.owner_of(lanes.group.route([tensor.handle], route))
 
 
 async def test_the_example_of_the_readme(gpu):
@@ -90,13 +93,13 @@ async def test_a_download_is_not_held_up_by_one_whose_source_is_held(serve):
 
 async def test_work_follows_its_data_unless_it_needs_a_library(gpu):
     x = await gpu.upload(np.eye(4, dtype=np.float32))
-    assert lane_of(gpu, x * 2) == gpu.elementwise._lane
+    assert actor_of(gpu, x * 2) == "elementwise"
     product = x @ x
-    assert lane_of(gpu, product) == lane_of(gpu, product * 2) == gpu.blas._lane
-    assert lane_of(gpu, product * 3) == gpu.elementwise._lane  # It is no longer the newest there.
-    assert lane_of(gpu, ops.cholesky(x * 2)) == gpu.solver._lane
-    assert lane_of(gpu, ops.fft(x * 2)) == gpu.fft._lane
-    assert lane_of(gpu, ops.scaled_dot_product_attention(x, x, x)) == gpu.attention._lane
+    assert actor_of(gpu, product) == actor_of(gpu, product * 2) == "blas"
+    assert actor_of(gpu, product * 3) == "elementwise"  # It is no longer the newest there.
+    assert actor_of(gpu, ops.cholesky(x * 2)) == "solver"
+    assert actor_of(gpu, ops.fft(x * 2)) == "fft"
+    assert actor_of(gpu, ops.scaled_dot_product_attention(x, x, x)) == "attention"
 
 
 async def test_more_requests_than_a_stream_may_hold(serve, completion):

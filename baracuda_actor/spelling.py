@@ -15,6 +15,11 @@ def op(message: Callable[_P, MultiResult]) -> Callable[_P, Any]: ...
 @overload
 def op(message: Callable[_P, Request]) -> Callable[_P, Tensor]: ...
 def op(message: Any) -> Any:
+    """The function that builds a message and submits it where its tensors live.
+
+    It keeps the message as its attribute `message`, for sending to one actor.
+    """
+
     def function(*args: Any, **kwargs: Any) -> Any:
         request = message(*args, **kwargs)
         for value in request.__dict__.values():
@@ -25,5 +30,5 @@ def op(message: Any) -> Any:
     function.__name__ = function.__qualname__ = message.op_name()
     function.__module__ = "baracuda_actor.ops"
     function.__doc__ = message.__doc__
-    vars(function)["__signature__"] = message.__signature__
+    vars(function).update(__signature__=message.__signature__, message=message)
     return function

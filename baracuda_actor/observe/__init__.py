@@ -1,0 +1,1 @@
+"""Looking into a running service. Nothing here waits, or calls CUDA."""

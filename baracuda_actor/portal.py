@@ -1,0 +1,51 @@
+"""A service for synchronous code."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from baracuda_actor.service import Service
+from baracuda_actor.settings import Settings
+from baracuda_protocol.errors import ServiceClosedError
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class Portal:
+    """A way into a service that runs on a thread of its own."""
+
+    def __init__(self, gpu: Service, run: Callable[..., Any]) -> None:
+        self._gpu = gpu
+        self._run: Callable[..., Any] | None = run
+
+    def call(
+        self,
+        function: Callable[Concatenate[Service, _P], Awaitable[_T]],
+        /,
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> _T:
+        """Returns `await function(gpu, *args, **kwargs)`. Any other thread may call this."""
+
+        async def body() -> _T:
+            return await function(self._gpu, *args, **kwargs)
+
+        if self._run is None:
+            raise ServiceClosedError("the portal's `with` block has ended")
+        result: _T = self._run(body)
+        return result
+
+
+@contextlib.contextmanager
+def blocking(device: str = "auto", settings: Settings | None = None) -> Iterator[Portal]:
+    """Runs a `Service` on its own thread and event loop for the length of the block."""
+    from anyio.from_thread import start_blocking_portal
+
+    service = Service(device, settings)
+    with start_blocking_portal() as loop, loop.wrap_async_context_manager(service) as gpu:
+        portal = Portal(gpu, loop.call)
+        try:
+            yield portal
+        finally:
+            portal._run = None
