@@ -35,6 +35,8 @@ WIDTH_STEP = 8
 """Batches are padded to a multiple of this many tokens, so that they share a few plans."""
 
 Vectors = NDArray[np.float32]
+Tokens = Sequence[int]
+Batch = tuple[NDArray[np.int32], NDArray[np.bool]]
 
 
 def read_lines(path: Path | None) -> list[str]:
@@ -101,6 +103,18 @@ async def upload_weights(gpu: ba.Service, folder: Path, dtype: str) -> dict[str,
     }
 
 
+def pad(rows: Sequence[Tokens], width: int) -> Batch:
+    """The tokens as a matrix, and a mask that is false on its padding."""
+    mask = np.arange(width) < np.array([len(row) for row in rows])[:, None]
+    ids = np.zeros(mask.shape, np.int32)
+    ids[mask] = np.concatenate(rows)
+    return ids, mask
+
+
+def default_dtype(gpu: ba.Service) -> str:
+    return "float32" if gpu.device == "cpu" else "float16"
+
+
 @dataclass(frozen=True)
 class Embedder:
     """One copy of the model, which any number of tasks may call at once."""
@@ -124,22 +138,23 @@ class Embedder:
         return cls(gpu, model, tokenizer, config)
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        ids, mask = await asyncio.to_thread(self._tokenise, texts)
+        return await self.run(*await asyncio.to_thread(self._batch, texts))
+
+    async def run(self, ids: NDArray[np.int32], mask: NDArray[np.bool]) -> Vectors:
         inputs = await self.gpu.upload(ids), await self.gpu.upload(mask)
         # Nothing is awaited between these two steps, so no other caller can take the room.
         await self.gpu.wait_for_room(REQUESTS_PER_LAYER * (self.model.layers + 1))
         return await self.model(*inputs).numpy()
 
-    def _tokenise(self, texts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.bool]]:
+    def tokenise(self, texts: Sequence[str]) -> list[Tokens]:
         if self.config.get("do_lower_case"):
             texts = [text.lower() for text in texts]
-        rows = [encoding.ids for encoding in self.tokenizer.encode_batch(texts)]
-        lengths = np.array([len(row) for row in rows])
-        width = min(lengths.max() + -lengths.max() % WIDTH_STEP, self.config["max_seq_length"])
-        mask = np.arange(width) < lengths[:, None]
-        ids = np.zeros(mask.shape, np.int32)
-        ids[mask] = np.concatenate(rows)
-        return ids, mask
+        return [encoding.ids for encoding in self.tokenizer.encode_batch(texts)]
+
+    def _batch(self, texts: Sequence[str]) -> Batch:
+        rows = self.tokenise(texts)
+        longest = max(map(len, rows))
+        return pad(rows, min(longest + -longest % WIDTH_STEP, self.config["max_seq_length"]))
 
 
 async def embed_all(
@@ -188,7 +203,7 @@ def save(path: Path, vectors: Vectors) -> None:
 async def run(options: argparse.Namespace) -> None:
     lines = await asyncio.to_thread(read_lines, options.input)
     async with ba.Service(options.device) as gpu:
-        dtype = options.dtype or ("float32" if gpu.device == "cpu" else "float16")
+        dtype = options.dtype or default_dtype(gpu)
         embedder = await Embedder.load(gpu, options.model, dtype)
         await embedder.embed(lines[:1])  # Kernels are compiled on first use.
         start = time.perf_counter()
