@@ -37,9 +37,9 @@ def _open(device: str, topology: Topology, settings: Settings) -> Dispatcher:
         backend = open_backend(device, settings, topology.priorities)
         undo.callback(backend.close)
         lanes = Lanes(backend, topology, settings)
+        undo.callback(lanes.release, lambda: None)
+        undo.callback(lanes.halt, ServiceClosedError("the service did not start"))
         dispatcher = Dispatcher(lanes, settings)
-        undo.pop_all()
-        undo.callback(_release, dispatcher)
         lanes.start()
         undo.pop_all()
     return dispatcher

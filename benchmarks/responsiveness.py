@@ -11,6 +11,7 @@ import numpy as np
 
 import baracuda_actor as ba
 from baracuda_actor import ops
+from baracuda_protocol import Add
 from benchmarks.row import Row
 from tests.latch import Latches
 
@@ -71,6 +72,36 @@ async def lateness_in_cold_work(gpu: ba.Service, latches: Latches) -> dict[str, 
     return lateness
 
 
+async def time_of_posted_work(gpu: ba.Service, latches: Latches, *, busy: bool) -> float:
+    """From opening a latch until the device reaches the end of 1,000 requests behind it."""
+    weight = await gpu.upload(np.random.default_rng(0).standard_normal((512, 512)) / 23, "float16")
+    x, gate = await gpu.blas.ask(Add(weight @ weight, weight)), latches.hold(gpu.blas)
+    for _ in range(500):
+        x = gpu.blas.submit(Add(weight @ weight, x))
+    end = latches.hold(gpu.blas, seconds=0)
+    await gate.entered()
+    await asyncio.sleep(0.01)
+    start = time.perf_counter()
+    gate.open()
+    while not end.is_entered:
+        if busy:
+            sum(range(100))
+        else:
+            time.sleep(20e-6)
+    elapsed = time.perf_counter() - start
+    await gpu.synchronize()
+    return elapsed
+
+
+async def slowdown_beside_python(gpu: ba.Service, latches: Latches) -> float:
+    times = [
+        [await time_of_posted_work(gpu, latches, busy=busy) for busy in (False, True)]
+        for _ in range(7)
+    ]
+    idle, busy = np.median(times, axis=0)
+    return float(busy / idle)
+
+
 async def core_use(waiting: Awaitable[object]) -> float:
     wall, cpu = time.perf_counter(), time.process_time()
     await waiting
@@ -80,11 +111,14 @@ async def core_use(waiting: Awaitable[object]) -> float:
 async def rows() -> AsyncIterator[Row]:
     yield Row("`import baracuda_actor`", "s", import_time(), target=0.5)
     async with ba.Service("cuda", ba.Settings(cache_dir=None)) as gpu:
-        lateness = await lateness_in_cold_work(gpu, await Latches.of(gpu))
+        latches = await Latches.of(gpu)
+        lateness = await lateness_in_cold_work(gpu, latches)
         print("lateness in ms:", {step: round(ms, 1) for step, ms in lateness.items()})
         yield Row(
             "a 1 ms ticker's worst delay in cold work", "ms", max(lateness.values()), target=10
         )
+        slowdown = await slowdown_beside_python(gpu, latches)
+        yield Row("1,000 posted requests beside a busy loop", "x their time", slowdown, target=1.5)
         yield Row("an idle service", "% of a core", await core_use(asyncio.sleep(1)), target=5)
     for completion in ("callback", "event"):
         async with ba.Service("cuda", ba.Settings(completion=completion)) as gpu:

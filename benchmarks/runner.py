@@ -9,7 +9,7 @@ import platform
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-GROUPS = ("requests", "responsiveness", "kernels", "transfers", "embeddings")
+GROUPS = ("requests", "responsiveness", "kernels", "transfers", "embeddings", "soak")
 
 
 def measure(group: str) -> list[dict[str, Any]]:

@@ -66,9 +66,13 @@ class Latch:
         self._flags = flags
         self.result = actor.submit(Hold(flags.ctypes.data, int(seconds * 1e9)))
 
+    @property
+    def is_entered(self):
+        return bool(self._flags[ENTERED])
+
     async def entered(self):
         """Waits until the actor has reached the latch."""
-        while not self._flags[ENTERED]:
+        while not self.is_entered:
             await anyio.sleep(0.001)
 
     def open(self):

@@ -21,6 +21,7 @@ _OF_SERVICES = (
     ("memory_used_bytes", "memory_used", "Memory in tensors and scratch space"),
     ("memory_limit_bytes", "memory_limit", "The most memory that the service may use"),
     ("plans_total", "plans", "Requests that missed the plan cache"),
+    ("links_total", "links", "Plans that a lane turned into calls"),
     ("compiles_total", "compiles", "Kernels compiled"),
     ("loads_total", "loads", "Kernels loaded"),
 )

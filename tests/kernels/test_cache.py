@@ -55,6 +55,14 @@ def test_a_folder_that_cannot_be_written_costs_only_time(tmp_path, caplog):
     assert "will not be kept" in caplog.text
 
 
+def test_a_folder_that_becomes_read_only_costs_only_time(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise PermissionError
+
+    monkeypatch.setattr(compiler.FileStreamProgramCache, "__setitem__", refuse)
+    assert b"fill" in Compiler("sm_90", tmp_path).cubin(SOURCE)
+
+
 def test_compilers_may_share_a_cold_folder(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         cubins = set(pool.map(lambda _: Compiler("sm_90", tmp_path).cubin(SOURCE), range(4)))
@@ -94,5 +102,7 @@ def test_many_first_calls_compile_once_and_the_next_process_not_at_all(tmp_path)
 
         asyncio.run(main())
         """
-    assert run_python(script, tmp_path).stdout.count("compiled") == 1
+    with ThreadPoolExecutor(2) as pool:
+        racers = list(pool.map(lambda _: run_python(script, tmp_path), range(2)))
+    assert sorted(done.stdout.count("compiled") for done in racers) in ([0, 1], [1, 1])
     assert run_python(script, tmp_path).stdout.count("compiled") == 0

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import anyio
 
+from baracuda_protocol import Empty
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -17,6 +19,12 @@ async def memory_falls_to(gpu, level):
     with anyio.fail_after(10):
         while memory_used(gpu) > level:
             await anyio.sleep(0.001)
+
+
+def fill_stream(actor):
+    """Behind a latch, posts more than a stream takes, so that later requests cannot start."""
+    for _ in range(300):
+        actor.submit(Empty((1,)))
 
 
 def run_python(source, *arguments, env=None):

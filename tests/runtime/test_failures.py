@@ -54,6 +54,17 @@ async def test_a_write_reports_an_error_that_was_already_raised_elsewhere(gpu):
     assert (await x.numpy() == 0).all()
 
 
+async def test_each_destination_of_failed_writes_reports_its_own(gpu):
+    x, y = gpu.zeros(2, 3), gpu.zeros(2, 3)
+    for row in x:
+        row += (await bad_rows(gpu))[0]
+    y += x
+    for tensor in (x, y):
+        with pytest.raises(IndexError):
+            await tensor
+        assert not (await tensor.numpy()).any()
+
+
 async def test_a_result_that_is_never_awaited_is_logged_once(gpu, caplog):
     seen, unseen = await bad_rows(gpu) + 1, (await bad_rows(gpu) + 1) * 2
     with pytest.raises(IndexError):
@@ -134,7 +145,8 @@ def test_a_device_fault_settles_every_future(completion):
         from tests.latch import Fault
 
         async def main():
-            async with ba.Service("cuda", ba.Settings(completion=sys.argv[1])) as gpu:
+            settings = ba.Settings(completion=sys.argv[1])
+            async with ba.Service("cuda", settings) as gpu, ba.Service("cuda") as other:
                 x = await (gpu.ones(4) + 1.0)
                 fault = gpu.blas.submit(Fault())
                 behind = [gpu.blas.submit(Add(x, 1.0)) for _ in range(10)]
@@ -144,6 +156,10 @@ def test_a_device_fault_settles_every_future(completion):
                 errors = [first, *await asyncio.gather(*behind, return_exceptions=True)]
                 assert time.monotonic() - start < 1
                 assert all(isinstance(error, ba.DeviceFaultError) for error in errors), errors
+                assert gpu.health().state == "faulted" and not gpu.health()
+                while other.health():  # It is idle, and must find out by itself.
+                    await asyncio.sleep(0.05)
+                    assert time.monotonic() - start < 10
                 try:
                     x + 1.0
                 except ba.DeviceFaultError as error:

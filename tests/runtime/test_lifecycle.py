@@ -1,9 +1,11 @@
 """Starting, closing and exiting, on every event loop."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import anyio.to_thread
@@ -12,9 +14,10 @@ import pytest
 
 import baracuda_actor as ba
 from baracuda_actor import backend
+from baracuda_actor.staging import Slots
 from baracuda_protocol import Add, Full
 from tests.latch import Latches
-from tests.runtime.support import memory_used, run_python
+from tests.runtime.support import memory_falls_to, memory_used, run_python
 
 LOOPS = {
     "asyncio": ("asyncio", {}),
@@ -62,7 +65,7 @@ async def test_closing_fails_what_is_still_held_after_its_time_limit(serve):
     gpu, latches = await serve(close_timeout=0.05, mailbox_size=2)
     await gpu.blas.ask(Full((1,), 0.0))
     latch = latches.hold(gpu.blas)
-    waiting = [latch.result, *(gpu.blas.ask(Full((1,), 0.0)) for _ in range(3))]
+    waiting = [latch.result, gpu.synchronize(), *(gpu.blas.ask(Full((1,), 0.0)) for _ in range(2))]
     outcomes = asyncio.gather(*waiting, return_exceptions=True)
     await latch.entered()
     await gpu.aclose()
@@ -81,29 +84,126 @@ async def test_another_thread_or_loop_gets_a_clear_error(serve):
         await anyio.to_thread.run_sync(asyncio.run, wait(latch.result))
 
 
-async def test_threads_and_descriptors_return_after_many_services(device, completion):
-    async def cycle(fail):
-        async with ba.Service(
-            device, ba.Settings(completion=completion, staging_size=2**20)
-        ) as gpu:
-            pending.append(gpu.ones(100) + 1)
-            if fail:
-                raise KeyError
+def census():
+    ours = [thread for thread in threading.enumerate() if thread.name.startswith("baracuda")]
+    return len(ours), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
 
-    def census():
-        ours = [thread for thread in threading.enumerate() if thread.name.startswith("baracuda")]
-        return len(ours), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
 
-    pending = []
-    await cycle(False)
+async def census_falls_to(before):
+    with anyio.fail_after(30):
+        while any(now > then for now, then in zip(census(), before, strict=True)):
+            await anyio.sleep(0.01)
+
+
+@pytest.fixture
+async def baseline(device):
+    async with ba.Service(device) as gpu:
+        await (gpu.ones(100) + 1)
     gc.collect()
-    before = census()
-    for _ in range(10):
-        await cycle(False)
-        with pytest.raises(KeyError):
-            await cycle(True)
+    return census()
+
+
+async def test_a_hundred_services_leave_nothing_behind(device, baseline):
+    services, pending = [], []
+    for cycle in range(100):
+        completion = "event" if cycle % 4 < 2 else "callback"
+        settings = ba.Settings(completion=completion, staging_size=2**20, mailbox_size=64)
+        with contextlib.suppress(KeyError):
+            async with ba.Service(device, settings) as gpu:
+                services.append(gpu)
+                pending.append(gpu.ones(100) + 1)
+                if cycle % 2:
+                    raise KeyError
     assert all(tensor.done() for tensor in pending)
-    assert all(now <= then for now, then in zip(census(), before, strict=True))
+    assert not any(map(memory_used, services))
+    await census_falls_to(baseline)
+
+
+async def test_a_cancelled_start_leaves_nothing_behind(device, baseline):
+    gpu = ba.Service(device)
+    starting = asyncio.create_task(gpu.start())
+    for _ in range(5):
+        await asyncio.sleep(0)
+    starting.cancel()
+    await asyncio.gather(starting, return_exceptions=True)
+    await gpu.aclose()
+    for thread in threading.enumerate():
+        if thread.name == "lifecycle-baracuda":
+            await anyio.to_thread.run_sync(thread.join, 30)
+    assert gpu.health().state == "closed"
+    await census_falls_to(baseline)
+
+
+async def test_a_start_that_fails_halfway_leaves_nothing_behind(device, baseline, monkeypatch):
+    monkeypatch.setattr(Slots, "__init__", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        await ba.Service(device).start()
+    await census_falls_to(baseline)
+
+
+async def test_a_cancelled_close_frees_everything_once_the_work_ends(baseline, serve):
+    gpu, latches = await serve()
+    kept, latch = await gpu.zeros(1000), latches.hold(gpu.blas)
+    await latch.entered()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(gpu.aclose(), 0.01)
+    with pytest.raises(ba.ServiceClosedError):
+        await latch.result
+    latch.open()
+    await memory_falls_to(gpu, 0)
+    await census_falls_to(baseline)
+    assert kept.done()
+
+
+def test_ctrl_c_settles_what_is_pending(device):
+    done = run_python(
+        """
+        import asyncio, signal, sys
+        import baracuda_actor as ba
+        from tests.latch import Latches
+
+        async def main():
+            async with ba.Service(sys.argv[1]) as gpu:
+                pending.append((await Latches.of(gpu)).hold(gpu.blas, seconds=0.3).result)
+                pending.append(pending[0] + 1)
+                signal.raise_signal(signal.SIGINT)
+                await pending[-1]
+
+        pending = []
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            asyncio.run(main())
+        except KeyboardInterrupt:
+            print([tensor.done() for tensor in pending])
+        """,
+        device,
+    )
+    assert (done.stdout, done.stderr) == ("[True, True]\n", "")
+
+
+def test_any_thread_can_call_through_a_portal(device):
+    async def double(gpu, values, *, times):
+        return (await (await gpu.upload(values) * times).numpy()).tolist()
+
+    with ba.blocking(device) as portal, ThreadPoolExecutor(8) as threads:
+        results = threads.map(lambda n: portal.call(double, [n], times=2), range(100))
+        assert list(results) == [[2 * n] for n in range(100)]
+        tensor = portal.call(lambda gpu: gpu.ones(3))
+        with pytest.raises(ba.InvalidRequestError, match=r"ba\.blocking"):
+            tensor + 1
+        with pytest.raises(ba.InvalidRequestError, match="broadcast"):
+            portal.call(lambda gpu: tensor + gpu.ones(2))
+    with pytest.raises(ba.ServiceClosedError):
+        portal.call(double, [1], times=2)
+
+
+async def test_several_services_share_a_process(serve):
+    (first, latches), (second, _) = await serve(), await serve(memory_limit=2**20)
+    await (second.ones(1) + 1.0)
+    with latches.holding(first.elementwise):
+        assert await (second.ones(1) + 1.0).item() == 2
+    await second.aclose()
+    assert await first.ones(2**20)[-1].item() == 1
 
 
 def test_a_process_exits_cleanly_without_closing(device):

@@ -1,8 +1,7 @@
-"""Back-pressure, and requests that their callers give up on."""
+"""Back-pressure."""
 
 import asyncio
 
-import anyio
 import pytest
 
 import baracuda_actor as ba
@@ -58,33 +57,6 @@ async def test_a_mailbox_of_one_still_serves_everything(serve):
     assert await asyncio.gather(*map(client, range(50))) == [[n + 1, 2] for n in range(50)]
 
 
-@pytest.mark.parametrize("how", ["timeout", "cancel"])
-async def test_giving_up_withdraws_a_request_that_has_not_started(serve, how):
-    gpu, latches = await serve()
-    x = await gpu.blas.ask(AddInPlace(gpu.ones(1), 0.0))
-    await gpu.blas.ask(Full((1,), 0.0))
-    with latches.holding(gpu.blas):
-        for _ in range(300):  # More than a stream takes, so the next one stays in the mailbox.
-            gpu.blas.submit(Full((1,), 0.0))
-        if how == "timeout":
-            with pytest.raises(ba.DeadlineError, match=r"0\.01 s"):
-                await gpu.blas.ask(AddInPlace(x, 1.0), timeout=0.01)
-        else:
-            with anyio.move_on_after(0.01):
-                await gpu.blas.ask(AddInPlace(x, 1.0))
-    assert await x.item() == 1
-
-
-async def test_cancelling_an_await_only_stops_waiting(serve):
-    gpu, latches = await serve()
-    await gpu.blas.ask(Full((1,), 0.0))
-    with latches.holding(gpu.blas):
-        x = gpu.blas.submit(Full((1,), 3.0))
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(x, 0.01)
-    assert await x.item() == 3
-
-
 async def test_a_cancelled_sender_passes_its_turn_on(serve):
     gpu, latches = await serve(mailbox_size=1)
     await gpu.blas.ask(Full((1,), 0.0))
@@ -93,3 +65,17 @@ async def test_a_cancelled_sender_passes_its_turn_on(serve):
         await asyncio.sleep(0)
         first.cancel()
     assert await (await second).item() == 2
+
+
+async def test_a_write_that_needs_a_copy_fits_a_mailbox_of_one(serve):
+    gpu, _ = await serve(mailbox_size=1)
+    x = await gpu.upload([[1, 2], [3, 4]])
+    assert (await (await gpu.send(AddInPlace(x, x.T))).numpy()).tolist() == [[2, 5], [5, 8]]
+
+
+async def test_an_actor_with_two_streams_goes_round_a_held_one(serve):
+    gpu, latches = await serve(blas=ba.ActorSettings(streams=2, priority=1))
+    x = await gpu.upload([[2.0]])
+    await gpu.warmup(lambda: x @ x)
+    with latches.holding(gpu.blas):
+        assert await (x @ x).item() == 4

@@ -16,7 +16,7 @@ def actor_of(gpu, tensor):
     return lanes.topology.owner_of(lanes.group.route([tensor.handle], route))
 
 
-async def test_the_example_of_the_readme(gpu):
+async def test_messages_functions_and_operators_make_one_chain(gpu):
     host_x, host_w = np.random.default_rng(0).standard_normal((2, 8, 8), np.float32)
     x, w = await gpu.upload(host_x), await gpu.upload(host_w)
     y = await gpu.blas.ask(Matmul(x, w))
@@ -43,6 +43,17 @@ async def test_a_quick_request_does_not_wait_for_a_later_held_one(serve, complet
         consumer = gpu.fft.submit(Add(quick, 1.0))
         assert list(await quick.numpy()) == [2] * 4
         assert list(await consumer.numpy()) == [3] * 4
+
+
+async def test_a_quick_request_does_not_wait_for_a_later_one_whose_input_is_held(serve):
+    gpu, latches = await serve()
+    x = await (gpu.ones(4) + 0.0)
+    with latches.holding(gpu.blas) as latch:
+        slow = gpu.blas.submit(Add(x, 1.0))
+        await latch.entered()
+        quick = [gpu.fft.submit(Add(x, 1.0)) for _ in range(50)]
+        gpu.fft.submit(Add(slow, 1.0))
+        assert list(await quick[-1].numpy()) == [2] * 4
 
 
 async def test_a_pending_tensor_is_a_valid_input_to_any_actor(serve, completion):

@@ -1,12 +1,16 @@
 """Arrays as users really make them reach the device unchanged, and come back."""
 
+import asyncio
+
 import anyio
 import ml_dtypes
 import numpy as np
 import pytest
 
 import baracuda_actor as ba
+from baracuda_actor import ops
 from baracuda_actor.staging import pieces
+from baracuda_protocol.in_place import AddInPlace
 
 MIB = 2**20
 
@@ -119,6 +123,35 @@ async def test_more_transfers_at_once_than_there_are_slots(gpu):
         for number in range(200):
             tasks.start_soon(client, number)
     assert not wrong
+
+
+async def test_a_download_overtaken_by_a_held_write_holds_up_no_other_copy(serve):
+    gpu, latches = await serve()
+    x = await gpu.blas.ask(AddInPlace(gpu.zeros(MIB), 0.0))
+    await ops.clone(x)
+    first = latches.hold(gpu.fft)
+    gpu.fft.submit(AddInPlace(x, 1.0))
+    download = asyncio.create_task(x.numpy())
+    await first.entered()
+    await asyncio.sleep(0)
+    with latches.holding(gpu.blas):
+        gpu.blas.submit(AddInPlace(x, 1.0))
+        first.open()
+        for _ in range(10):
+            assert (await (await gpu.upload(np.ones(MIB))).numpy() == 1).all()
+    assert set(await download) == {2}
+
+
+async def test_a_cancelled_download_has_stopped_writing_when_it_raises(gpu):
+    x, out = await gpu.ones(50 * MIB), np.zeros(50 * MIB, np.float32)
+    download = asyncio.create_task(x.numpy(out=out))
+    while not out[0] and not download.done():
+        await asyncio.sleep(0)
+    download.cancel()
+    await asyncio.gather(download, return_exceptions=True)
+    out[-1] = 5
+    await gpu.synchronize()
+    assert out[-1] == 5
 
 
 async def test_a_pinned_array_outlives_its_service(device):
