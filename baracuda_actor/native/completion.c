@@ -47,7 +47,8 @@ static void complete(Lane *lane, uint64_t number) {
 }
 
 static void retire(Lane *lane, int code) {
-    if (check_driver(lane->group, code)) complete(lane, lane->marks[lane->retired % MAX_MARKS].number);
+    if (check_driver(lane->group, code))
+        complete(lane, lane->marks[lane->retired % MAX_MARKS].number);
     lane->retired++;
     report(lane);
 }

@@ -12,7 +12,8 @@
 #define PROBE_SECONDS 1
 
 void lane_wake(Lane *lane) {
-    if (lane->sleep != AWAKE && atomic_exchange(&lane->sleep, AWAKE) != AWAKE) sem_post(&lane->wake);
+    if (lane->sleep != AWAKE && atomic_exchange(&lane->sleep, AWAKE) != AWAKE)
+        sem_post(&lane->wake);
 }
 
 void wake_blocked(Group *group) {
@@ -183,7 +184,7 @@ static Outcome execute(Lane *lane, Command *command) {
     values[VALUE_STATUS] = (uint64_t)status;
     values[VALUE_SCRATCH] = (uint64_t)scratch;
     Outcome outcome = make_calls(lane, command, values);
-    if (scratch) memory_give(lane, scratch, program->scratch);
+    if (scratch) scratch_give(lane, scratch, program->scratch);
     return outcome;
 }
 

@@ -83,7 +83,7 @@ typedef struct {
     int64_t addend;
 } Patch;
 
-/* What a command runs. A program belongs to one lane, so its argument words are patched in place. */
+/* What a command runs. A program belongs to one lane, so its arguments are patched in place. */
 typedef struct {
     int64_t cost;  /* estimated nanoseconds on the device */
     bool blocks;   /* may wait on the host */
@@ -179,7 +179,7 @@ struct Lane {
     APART _Atomic Sleep sleep;
     sem_t wake;
     /* Marks form a ring, with retired <= armed <= recorded. */
-    APART pthread_mutex_t marks_lock; /* stops an event being reused while another lane waits for it */
+    APART pthread_mutex_t marks_lock; /* no event is reused while another lane waits for it */
     Mark marks[MAX_MARKS];
     _Atomic uint64_t recorded, armed, retired;
     sem_t watch;
@@ -258,7 +258,7 @@ Cell *cell_new(Group *group, size_t size);
 void cell_drop(Group *group, Cell *cell, Lane *from);
 bool cell_allocate(Lane *lane, Cell *cell);
 void *memory_take(Lane *lane, size_t size);
-void memory_give(Lane *lane, void *pointer, size_t size);
+void scratch_give(Lane *lane, void *pointer, size_t size);
 void collect_garbage(Lane *lane);
 void release_cells(Group *group);
 void *cell_unpin(Group *group, Cell *cell);

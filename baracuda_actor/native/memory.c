@@ -96,13 +96,19 @@ void *memory_take(Lane *lane, size_t size) {
     return pointer;
 }
 
-void memory_give(Lane *lane, void *pointer, size_t size) {
+static void memory_give(Lane *lane, void *pointer, size_t size) {
     Group *group = lane->group;
     if (group->on_device)
         device_give(lane, pointer, size);
     else
         free(pointer);
     group->memory_used -= size;
+}
+
+/* The command that used it does not count as issued yet, but the free follows that one too. */
+void scratch_give(Lane *lane, void *pointer, size_t size) {
+    memory_give(lane, pointer, size);
+    if (size > SPARE_BYTES) lane->freed_behind = lane->issued + 1;
 }
 
 Cell *cell_new(Group *group, size_t size) {

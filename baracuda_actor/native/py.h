@@ -63,7 +63,8 @@ static inline Ticket *queued(Lane *lane, uint64_t number) {
 }
 
 /* Raises a class that a Python module defines. */
-static inline void raise_from(const char *module_name, const char *class_name, PyObject *arguments) {
+static inline void raise_from(const char *module_name, const char *class_name,
+                              PyObject *arguments) {
     PyObject *module = PyImport_ImportModule(module_name);
     PyObject *kind = module ? PyObject_GetAttrString(module, class_name) : NULL;
     if (kind) PyErr_SetObject(kind, arguments);

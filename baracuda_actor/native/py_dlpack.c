@@ -81,7 +81,8 @@ static PyObject *to_dlpack(PyObject *module, PyObject *args) {
         tensor.strides[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, i));
     }
     if (versioned)
-        export->versioned = (Versioned){1, 1, NULL, (void *)delete_export, read_only * READ_ONLY, tensor};
+        export->versioned =
+            (Versioned){1, 1, NULL, (void *)delete_export, read_only * READ_ONLY, tensor};
     else
         export->plain = (Plain){tensor, NULL, (void *)delete_export};
     export->keeper = Py_NewRef(keeper);
@@ -114,7 +115,8 @@ static PyObject *from_dlpack(PyObject *module, PyObject *capsule) {
     PyObject *keeper = PyCapsule_New(managed, versioned ? VERSIONED : PLAIN, destroy_capsule);
     if (!keeper) return NULL;
     PyCapsule_SetName(capsule, versioned ? "used_dltensor_versioned" : "used_dltensor");
-    PyObject *strides = tensor->strides ? as_tuple(tensor->strides, tensor->rank) : Py_NewRef(Py_None);
+    PyObject *strides =
+        tensor->strides ? as_tuple(tensor->strides, tensor->rank) : Py_NewRef(Py_None);
     return Py_BuildValue("NK(iii)NNO", keeper, (uint64_t)tensor->data + tensor->byte_offset,
                          tensor->code, tensor->bits, tensor->lanes,
                          as_tuple(tensor->shape, tensor->rank), strides,

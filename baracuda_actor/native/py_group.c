@@ -32,11 +32,13 @@ static bool lane_init(Group *group, Lane *lane, const uint64_t *words) {
 }
 
 static PyObject *group_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"driver", "lanes", "capacity", "poll_time", "memory_limit", "nvtx", NULL};
+    static char *names[] = {"driver", "lanes", "capacity", "poll_time",
+                            "memory_limit", "nvtx", NULL};
     const char *driver, *lanes;
     Py_ssize_t driver_bytes, lane_bytes, capacity, poll_time, memory_limit, push, pop;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "y#y#nnn(nn)", names, &driver, &driver_bytes, &lanes,
-                                     &lane_bytes, &capacity, &poll_time, &memory_limit, &push, &pop))
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "y#y#nnn(nn)", names, &driver, &driver_bytes,
+                                     &lanes, &lane_bytes, &capacity, &poll_time, &memory_limit,
+                                     &push, &pop))
         return NULL;
     uint64_t words[3 + MAX_MARKS];
     if ((driver_bytes && driver_bytes != sizeof(Driver)) || lane_bytes % sizeof words)
@@ -100,7 +102,9 @@ static PyObject *without_gil(GroupObject *self, PyObject *index, void (*loop)(La
     Py_RETURN_NONE;
 }
 
-static PyObject *run(GroupObject *self, PyObject *lane) { return without_gil(self, lane, lane_run); }
+static PyObject *run(GroupObject *self, PyObject *lane) {
+    return without_gil(self, lane, lane_run);
+}
 
 static PyObject *watch(GroupObject *self, PyObject *lane) {
     return without_gil(self, lane, lane_watch);
@@ -165,20 +169,22 @@ static PyObject *tally(GroupObject *self, PyObject *index) {
     Lane *lane = lane_at(self, index);
     if (!lane) return NULL;
     Tally *sums = &lane->tally;
-    return Py_BuildValue("KKKLL", lane->posted, lane->reaped, sums->failed, sums->queued, sums->busy);
+    return Py_BuildValue("KKKLL", lane->posted, lane->reaped, sums->failed, sums->queued,
+                         sums->busy);
 }
 
 static PyObject *running(GroupObject *self, PyObject *index) {
     Lane *lane = lane_at(self, index);
     if (!lane) return NULL;
-    uint64_t completed = lane->completed, number = completed > lane->reaped ? completed : lane->reaped;
+    uint64_t completed = lane->completed;
+    uint64_t number = completed > lane->reaped ? completed : lane->reaped;
     int64_t since = number > lane->reaped ? entry(lane, number)->ended_at : lane->tally.last_end;
     while (++number <= lane->posted) {
         Ticket *ticket = queued(lane, number);
         int64_t started = ticket->core.started_at;
         if (ticket->core.claim == QUEUED) break;
-        if (started)
-            return Py_BuildValue("OL", program_of(ticket)->request, started > since ? started : since);
+        if (!started) continue;
+        return Py_BuildValue("OL", program_of(ticket)->request, started > since ? started : since);
     }
     Py_RETURN_NONE;
 }

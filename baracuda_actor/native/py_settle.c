@@ -150,7 +150,8 @@ PyObject *withdraw(GroupObject *self, PyObject *args) {
     command->failed = true;
     wake_blocked(self->core);
     /* Those who wait for a write also wait for what comes before it. */
-    if ((waiters = PyList_New(0)) && !command->program->in_place && !release_waiters(ticket, waiters))
+    waiters = PyList_New(0);
+    if (waiters && !command->program->in_place && !release_waiters(ticket, waiters))
         Py_CLEAR(waiters);
     return waiters;
 }

@@ -48,7 +48,8 @@ static PyObject *split(PyObject *request, PyTypeObject *tensor_type, PyObject *h
     return key;
 }
 
-static PyObject *new_tensor(PyTypeObject *type, PyObject *layout, PyObject *handle, PyObject *owner) {
+static PyObject *new_tensor(PyTypeObject *type, PyObject *layout, PyObject *handle,
+                            PyObject *owner) {
     PyObject *tensor = type->tp_alloc(type, 0), *values[] = {layout, handle, owner};
     for (int i = LAYOUT; tensor && i <= OWNER; i++)
         if (PyObject_SetAttr(tensor, names[i], values[i]) < 0) Py_CLEAR(tensor);
@@ -80,10 +81,11 @@ PyObject *shortcut(GroupObject *group, PyObject *const *args, Py_ssize_t count) 
     PyObject *recipe = job ? PyObject_GetAttr(job, names[SHORTCUT]) : NULL;
     bool usable = recipe && PyTuple_Check(recipe) && PyTuple_GET_SIZE(recipe) == 4;
     PyObject *outputs = usable ? post_recipe(group, recipe, args[1], handles, scalars) : NULL;
+    PyObject *handle = outputs ? PyList_GET_ITEM(outputs, 0) : NULL;
     PyObject *tensor =
-        outputs ? new_tensor(type, PyTuple_GET_ITEM(recipe, 0), PyList_GET_ITEM(outputs, 0), args[4])
-                : NULL;
+        handle ? new_tensor(type, PyTuple_GET_ITEM(recipe, 0), handle, args[4]) : NULL;
     PyObject *temporaries[] = {handles, scalars, key, recipe, outputs};
-    for (size_t i = 0; i < sizeof temporaries / sizeof *temporaries; i++) Py_XDECREF(temporaries[i]);
+    for (size_t i = 0; i < sizeof temporaries / sizeof *temporaries; i++)
+        Py_XDECREF(temporaries[i]);
     return tensor || PyErr_Occurred() ? tensor : Py_NewRef(Py_None);
 }

@@ -32,7 +32,8 @@ static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, 
 /* Drops all that the command needed while it was unsettled. */
 void ticket_clear(Ticket *ticket) {
     Command *command = &ticket->core;
-    while (command->producer_count) Py_DECREF(ticket_of(command->producers[--command->producer_count]));
+    while (command->producer_count)
+        Py_DECREF(ticket_of(command->producers[--command->producer_count]));
     if (command->program) Py_DECREF(program_of(ticket));
     command->program = NULL;
     PyMem_Free(ticket->arrays);
@@ -160,7 +161,9 @@ PyObject *ticket_waiters(Ticket *self) {
     return self->waiters;
 }
 
-static PyObject *get_waiters(Ticket *self, void *unused) { return Py_XNewRef(ticket_waiters(self)); }
+static PyObject *get_waiters(Ticket *self, void *unused) {
+    return Py_XNewRef(ticket_waiters(self));
+}
 
 static PyObject *get_settled(Ticket *self, void *unused) {
     return PyBool_FromLong(self->core.settled);
