@@ -69,6 +69,9 @@ class Deadline:
         return Failure(DeadlineError(f"the request was not done within {self._seconds} s"))
 
     def _expire(self) -> None:
+        if self._cancel_timer is not None:
+            self._cancel_timer()
+            self._cancel_timer = None
         failure = self._failure or self._new_failure()
         while self._tickets:
             ticket, in_place = self._tickets.popleft()

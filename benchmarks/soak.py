@@ -142,12 +142,15 @@ class Soak:
 
 
 def device_memory(gpu: ba.Service) -> int:
-    """What the driver says is in use, by anything."""
+    """What the driver says is in use by anything, once the pool has returned what is free."""
     if gpu.device == "cpu":
         return 0
     from cuda.bindings import driver
 
-    gpu._running().lanes.backend.enter_thread()
+    backend = gpu._running().lanes.backend
+    backend.enter_thread()
+    backend.wait_idle()
+    driver.cuMemPoolTrimTo(backend.pool, 0)
     _, free, total = driver.cuMemGetInfo()
     return total - free
 

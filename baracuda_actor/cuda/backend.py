@@ -61,8 +61,8 @@ class CudaBackend:
         self._streams: list[int] = []
         self._handles: list[Handles] = []
         with contextlib.ExitStack() as self._owned:
-            pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
-            self.driver = _words([*map(address_of, _LANE_FUNCTIONS), pool])
+            self.pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
+            self.driver = _words([*map(address_of, _LANE_FUNCTIONS), self.pool])
             ring = 8 * settings.mailbox_size
             status, free = self.pin(ring * len(priorities))
             self._owned.callback(free)
