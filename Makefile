@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CUDA := 'cuda-toolkit==13.0.*'
-BUILD_INPUTS := pyproject.toml $(wildcard baracuda_actor/native/*)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard baracuda_actor/native/*)
 HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
 
 .PHONY: demo test lint
