@@ -1,5 +1,6 @@
 """A user's Python function as an op, run on a lane with the arrays of another library."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -19,6 +20,9 @@ from baracuda_protocol.rules import layouts_of
 if TYPE_CHECKING:
     from baracuda_actor.dispatcher import Dispatcher
 
+MAX_TENSORS = 250
+"""A command has room for only a few more operands than this."""
+
 
 class Arguments(NamedTuple):
     positional: list[Any]
@@ -26,14 +30,20 @@ class Arguments(NamedTuple):
 
     def map(self, change: Callable[[Tensor], Any]) -> "Arguments":
         """The same, with each tensor changed."""
-
-        def one(value: Any) -> Any:
-            return change(value) if isinstance(value, Tensor) else value
-
-        return Arguments([*map(one, self.positional)], {n: one(v) for n, v in self.named.items()})
+        return Arguments(_map(self.positional, change), _map(self.named, change))
 
     def tensors(self) -> list[Tensor]:
-        return [x for x in (*self.positional, *self.named.values()) if isinstance(x, Tensor)]
+        found: list[Tensor] = []
+        self.map(found.append)
+        return found
+
+
+def _map(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)([_map(item, change) for item in value])
+    if type(value) is dict:
+        return {key: _map(item, change) for key, item in value.items()}
+    return change(value) if isinstance(value, Tensor) else value
 
 
 class Apply(SelfPlanned):
@@ -90,9 +100,15 @@ class Apply(SelfPlanned):
                 f"{self.op_name()} returned {foreign.layout.dtype} {foreign.layout.shape}; "
                 f"`out` gave {layout.dtype} {layout.shape}"
             )
-        source = backend.foreign_array(foreign.layout, foreign.address, None)
-        backend.foreign_array(layout, to, None)[...] = source
+        source = backend.foreign_array(_copyable(foreign.layout), foreign.address, None)
+        backend.foreign_array(_copyable(layout), to, None)[...] = source
         return foreign.lender
+
+
+def _copyable(layout: Layout) -> Layout:
+    """Narrow values move as integers, so that a result may have a dtype that CuPy lacks."""
+    bits = dtypes.bits(layout.dtype)
+    return layout._replace(dtype=dtypes.named(f"uint{bits}")) if bits <= 16 else layout
 
 
 def _lend(tensor: Tensor, backend: Backend) -> Any:
@@ -109,6 +125,8 @@ class Function:
     ) -> None:
         if not callable(body) or not callable(out):
             raise InvalidRequestError("the function, and the rule `out`, must both be callable")
+        if inspect.iscoroutinefunction(body):
+            raise InvalidRequestError("the function runs on a thread, and so cannot be async")
         self._owner = owner
         self._out = out
         name = str(getattr(body, "__name__", type(body).__name__)).replace("\0", "")
@@ -119,6 +137,8 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = tuple(layouts_of(self._out(*args, **kwargs)))
         arguments = Arguments([*args], kwargs).map(self._shareable)
+        if len(arguments.tensors()) + len(results) > MAX_TENSORS:
+            raise InvalidRequestError(f"a call has at most {MAX_TENSORS} tensors, with its results")
         return self._owner.submit(self._message(arguments, results))
 
     def _shareable(self, tensor: Tensor) -> Any:

@@ -1,5 +1,6 @@
 """Sharing arrays with other libraries, by DLPack and `__cuda_array_interface__`."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from baracuda_protocol.layout import ALIGNMENT, Layout
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _PLACES = {_CPU: "cpu", _CUDA_HOST: "cpu", _CUDA: "cuda:{}", _CUDA_MANAGED: "cuda:{}"}
 _DEFAULT_STREAMS = (None, 0, 1)
+_PER_THREAD_STREAM = 2
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12}
 _TYPE_CODES = {name: _CODES.get(name, _CODES.get(name.rstrip("0123456789"))) for name in dtypes.ALL}
@@ -47,6 +49,8 @@ def device_of(backend: Backend) -> tuple[int, int]:
 def receive(array: Any, backend: Backend, lane: int) -> Foreign:
     """Asks for an array's memory, in such a way that the lane's stream follows its writes."""
     kind, _ = device_of(backend)
+    if isinstance(array, np.ndarray) and np.ma.is_masked(array):
+        raise InvalidRequestError("the array has masked values; use its `filled()`")
     if kind == _CPU and isinstance(array, np.ndarray | np.generic):
         array = np.asarray(array)  # NumPy's own DLPack lacks bfloat16 and float8.
         return _from_interface(array, array.__array_interface__, array.dtype)
@@ -73,16 +77,22 @@ def _from_dlpack(array: Any, stream: int | None) -> Foreign:
     keeper, address, (code, bits, lanes), shape, strides, read_only = _lane.from_dlpack(capsule)
     for name in (name for name, ours in _TYPE_CODES.items() if ours == code and lanes == 1):
         if dtypes.bits(dtype := dtypes.named(name)) == bits:
+            strides = strides and tuple(_signed(stride, dtype.itemsize) for stride in strides)
             return _foreign(Lender(keeper, read_only), address, shape, strides, dtype)
     raise InvalidRequestError(f"DLPack's type {code} of {bits} bits is not supported")
 
 
+def _signed(stride: int, itemsize: int) -> int:
+    """A negative stride comes out huge from a producer that divides its bytes as unsigned."""
+    return ((stride * itemsize + 2**63) % 2**64 - 2**63) // itemsize
+
+
 def _from_interface(array: object, interface: dict[str, Any], dtype: dtypes.DType) -> Foreign:
     (address, read_only), strides = interface["data"], interface.get("strides")
-    uneven = strides is not None and any(stride % dtype.itemsize for stride in strides)
-    if not dtype.isnative or uneven or interface.get("mask") is not None or np.ma.is_masked(array):
-        raise InvalidRequestError("the array is swapped, masked or unevenly strided; copy it")
     dtypes.require(dtype, dtypes.ALL, "the array")
+    uneven = strides is not None and any(stride % dtype.itemsize for stride in strides)
+    if not dtype.isnative or uneven or interface.get("mask") is not None:
+        raise InvalidRequestError("the array is swapped, masked or unevenly strided; copy it")
     strides = strides and tuple(stride // dtype.itemsize for stride in strides)
     ours = dtypes.named(dtypes.name_of(dtype))
     foreign = _foreign(Lender(array, read_only), address, tuple(interface["shape"]), strides, ours)
@@ -96,6 +106,13 @@ def _foreign(
     if address % dtype.itemsize and layout.size:
         raise InvalidRequestError(f"the array is not aligned for {dtype}; copy it")
     return Foreign(lender, address, layout._replace(strides=strides or layout.strides))
+
+
+def _follow(stream: int, backend: Backend, lane: int) -> None:
+    if stream == _PER_THREAD_STREAM:  # On the lane's thread, that number names another stream.
+        backend.wait_for_others(True)
+    else:
+        backend.follow_stream(stream, lane)
 
 
 class Interop:
@@ -115,8 +132,8 @@ class Interop:
         lender, address, layout, stream = receive(array, lanes.backend, lane)
         program = self._arrival
         if stream is not None:
-            follow = lanes.backend.follow_stream
-            program = Program(FromDlpack(), lambda *_: follow(stream, lane), in_place=True)
+            wait = partial(_follow, stream, lanes.backend, lane)
+            program = Program(FromDlpack(), lambda *_: wait(), blocks=True, in_place=True)
         skipped = address % ALIGNMENT
         handle = lanes.group.borrow(address - skipped, lender)
         # No deadline applies: withdrawing this would lose the order against the other library.

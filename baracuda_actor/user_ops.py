@@ -37,6 +37,9 @@ def elementwise(
     They are broadcast and promoted to one type, `T`, in which halves are float32. The result has
     their common dtype, or `dtype`. `cpu` is the same function of NumPy arrays, for that backend.
     """
+    _check_names(operands, ())
+    if len(set(operands)) < len(operands):
+        raise InvalidRequestError(f"the operands {operands} must have different names")
     attributes = {"text": _source(expression), "output": None if dtype is None else _dtype(dtype)}
     return _define("Expression", Expression, dict.fromkeys(operands, Value), attributes, cpu)
 
@@ -61,12 +64,12 @@ def kernel(
     the same op on NumPy arrays, for that backend.
     """
     _check_names([name], ())
-    declared = {
-        field: _dtype(str(spec).removesuffix("*").strip()) for field, spec in inputs.items()
-    }
-    fields = {
-        field: Operand if str(spec).endswith("*") else Scalar for field, spec in inputs.items()
-    }
+    if not callable(out) or not (grid is None or callable(grid)):
+        raise InvalidRequestError("`out` and `grid` must be functions of the tensors")
+    specs = {field: str(spec).replace(" ", "") for field, spec in inputs.items()}
+    # Only full names are taken, since "float" and "int" are wider in NumPy than in C.
+    declared = {field: dtypes.named(spec.removesuffix("*")) for field, spec in specs.items()}
+    fields = {field: Operand if spec.endswith("*") else Scalar for field, spec in specs.items()}
     for field, dtype in declared.items():
         dtypes.require(dtype, dtypes.ALL if fields[field] is Operand else _SCALAR_DTYPES, field)
     if Operand not in fields.values():

@@ -56,6 +56,7 @@ class SourceKernel(NamedTuple):
     name: str
     parameters: tuple[tuple[dtypes.DType, bool], ...]
     """The dtype of each argument, and whether it is a pointer to that."""
+    threads: int
     shared: int
 
     def source(self) -> str:

@@ -4,15 +4,17 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.fields import as_dtype
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
+from baracuda_protocol.rules import check_results
 from kernels_cuda.calls import (
     SCRATCH,
     STATUS,
@@ -82,6 +84,7 @@ class Builder:
     """Collects the calls for one request, whose tensors' handles are their slots."""
 
     def __init__(self, request: Request, results: Sequence[Layout]) -> None:
+        check_results(request, results)
         self._request = request
         inputs = [tensor.layout for tensor in request.tensors()]
         first = 0 if request.in_place else len(inputs)
@@ -96,8 +99,11 @@ class Builder:
     def tensor(self, operand: Operand) -> Buffer:
         return Buffer(operand.layout, Pointer(operand.handle))
 
-    def scalar(self, name: str, dtype: DType) -> Constant:
+    def scalar(self, name: str, dtype: Any) -> Constant:
         """The per-call number in a field, as `dtype`."""
+        if name not in self._formats:
+            raise InvalidRequestError(f"{name!r} is not a field of type `Scalar`")
+        dtype = as_dtype(dtype)
         wide = dtypes.widened(dtype)
         if isinstance(getattr(self._request, name), int) and dtypes.is_exact(wide):
             self._formats[name], stored = "q", dtypes.named("int64")
@@ -108,8 +114,8 @@ class Builder:
         index = list(self._formats).index(name)
         return Constant((ScalarWord(index, 0), ScalarWord(index, 1)), stored, dtype)
 
-    def scratch(self, shape: Sequence[int], dtype: DType) -> Buffer:
-        buffer = Buffer(Layout.dense(shape, dtype), Pointer(SCRATCH, self._scratch))
+    def scratch(self, shape: Sequence[int], dtype: Any) -> Buffer:
+        buffer = Buffer(Layout.dense(shape, as_dtype(dtype)), Pointer(SCRATCH, self._scratch))
         self._scratch += ceil_div(buffer.layout.nbytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         self._bytes_moved += 2 * buffer.layout.nbytes
         return buffer
@@ -156,7 +162,8 @@ class Builder:
         if not (name.isascii() and name.isidentifier()):
             raise InvalidRequestError(f"{name!r} is not the name of a function")
         blocks, threads = three_dimensional(grid, "grid"), three_dimensional(block, "block")
-        if not 0 < math.prod(threads) <= 1024 or blocks[0] > MAX_BLOCKS or max(blocks[1:]) > 65_535:
+        grid_fits = blocks[0] <= MAX_BLOCKS and max(blocks[1:]) <= 65_535
+        if not (grid_fits and 0 < math.prod(threads) <= 1024 and threads[2] <= 64):
             raise InvalidRequestError(f"CUDA cannot launch {blocks} blocks of {threads} threads")
         if not isinstance(shared, int) or not 0 <= shared < 2**20:
             raise InvalidRequestError(
@@ -166,9 +173,8 @@ class Builder:
         parameters = tuple((one.dtype, isinstance(one, Buffer)) for one in arguments)
         self.flops = UNKNOWN_FLOPS
         if math.prod(blocks):
-            self.add(
-                SourceLaunch(SourceKernel(source, name, parameters, shared), blocks, threads, words)
-            )
+            kernel = SourceKernel(source, name, parameters, math.prod(threads), shared)
+            self.add(SourceLaunch(kernel, blocks, threads, words))
 
     def finish(self) -> Plan:
         formats = "".join(self._formats.values()).encode()
@@ -180,6 +186,10 @@ def _words_of(argument: object) -> tuple[Word, ...]:
     if isinstance(argument, Buffer):
         return (argument.pointer,)
     if isinstance(argument, Constant):
+        # The kernel reads the first bytes of what is stored, with no conversion.
+        stored, dtype = argument.stored, argument.dtype
+        if dtypes.is_exact(stored) != dtypes.is_exact(dtype) or dtypes.widened(dtype) != dtype:
+            raise InvalidRequestError(f"a kernel cannot take this number as {dtype}")
         return argument.words
     if isinstance(argument, np.generic):
         return struct.unpack("2Q", argument.tobytes().ljust(16, b"\0"))

@@ -1,7 +1,7 @@
 """The register of NumPy twins."""
 
-from collections.abc import Callable
-from functools import singledispatch
+from collections.abc import Callable, Sequence
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from baracuda_actor.failure import user_code
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.custom import Expression
 from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
+from baracuda_protocol.rules import check_results
 
 
 @singledispatch
@@ -25,26 +27,37 @@ def twin(request: Request) -> Any:
 
 def twin_of(request: Request) -> Callable[[Request], Any]:
     if type(request).on_host is not None:
-        return _users_twin
+        layouts = request.infer()
+        check_results(request, layouts)
+        return partial(_users_twin, layouts)
     found = twin.dispatch(type(request))
     if isinstance(request, Expression) or found is twin.dispatch(Request):
         raise InvalidRequestError("the CPU backend cannot run CUDA; give it `cpu=`, or a `ba.twin`")
     return found
 
 
-def _users_twin(request: Request) -> Any:
+def _users_twin(layouts: Sequence[Layout], request: Request) -> Any:
+    function: Any = type(request).on_host
+    fields = _fields_of(request)
+    with user_code():
+        results = function(**fields)
+        several = len(layouts) > 1 and isinstance(results, tuple | list)
+        arrays = [np.asarray(result) for result in (results if several else [results])]
+    shapes = [array.shape for array in arrays if np.can_cast(array.dtype, np.complex128)]
+    if len(arrays) != len(layouts) or shapes != [layout.shape for layout in layouts]:
+        wanted = ", ".join(str(layout.shape) for layout in layouts)
+        raise InvalidRequestError(
+            f"{request.op_name()}: its CPU function must return numbers of shape {wanted}"
+        )
+    return arrays if several else arrays[0]
+
+
+def _fields_of(request: Request) -> dict[str, Any]:
+    """The arrays are copies, since the function or a traceback may keep them."""
     fields = {n: values(v) if isinstance(v, Operand) else v for n, v in vars(request).items()}
     if isinstance(request, Expression):
         wide = dtypes.widened(request.common_dtype())
-        fields = {name: convert(np.asarray(value), wide) for name, value in fields.items()}
-    # The arrays are copies, since the function or a traceback may keep them.
-    fields = {n: v.copy() if isinstance(v, np.ndarray) else v for n, v in fields.items()}
-    function: Any = type(request).on_host
-    with user_code():
-        results = function(**fields)
-    layouts = request.infer()
-    arrays = results if len(layouts) > 1 else [results]
-    if [np.shape(array) for array in arrays] != [layout.shape for layout in layouts]:
-        shapes = ", ".join(str(layout.shape) for layout in layouts)
-        raise InvalidRequestError(f"{request.op_name()}: its CPU function must return {shapes}")
-    return results
+        rounded = [convert(np.asarray(v), request.operand_dtype(n)) for n, v in fields.items()]
+        pairs = zip(fields, np.broadcast_arrays(*rounded), strict=True)
+        return {name: array.astype(wide) for name, array in pairs}
+    return {n: v.copy() if isinstance(v, np.ndarray) else v for n, v in fields.items()}

@@ -5,21 +5,30 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from baracuda_protocol.errors import BaracudaError
 from baracuda_protocol.layout import Layout
+
+
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise BaracudaError(
+            f"a function on a GPU needs CuPy; install baracuda-actor[cupy] ({error})"
+        ) from error
+    return cupy
 
 
 @contextlib.contextmanager
 def scope(ordinal: int, stream: int) -> Iterator[None]:
-    import cupy
-
+    cupy = _cupy()
     described = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
     with cupy.cuda.Device(ordinal), cupy.cuda.Stream.from_external(described):
         yield
 
 
 def array(ordinal: int, layout: Layout, address: int, owner: object) -> Any:
-    import cupy
-
+    cupy = _cupy()
     if not layout.size:
         return cupy.empty(layout.shape, layout.dtype)
     size = layout.dtype.itemsize

@@ -3,7 +3,7 @@
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cuda.bindings import driver
 
@@ -18,7 +18,7 @@ Kernel: TypeAlias = TemplateKernel | SourceKernel
 _MAX_COMPILERS = 8
 
 _loaded: dict[tuple[int, Kernel], int] = {}
-"""By device. Unloading would stall it, and the templates have only so many instances."""
+"""By device. Unloading would stall it, so users' kernels stay for good too."""
 
 
 class Kernels:
@@ -51,10 +51,23 @@ class Kernels:
 
 
 def _load(kernel: Kernel, cubin: bytes) -> int:
+    symbol = kernel.symbol(cubin)
     module = call(driver.cuModuleLoadData, cubin)
-    function = call(driver.cuModuleGetFunction, module, kernel.symbol(cubin))
-    if kernel.shared:
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        if driver.cuFuncSetAttribute(function, limit, kernel.shared)[0]:
-            raise InvalidRequestError(f"this GPU has no {kernel.shared} bytes of shared memory")
+    try:
+        function = call(driver.cuModuleGetFunction, module, symbol)
+        _fit(kernel, function)
+    except Exception:
+        driver.cuModuleUnload(module)
+        raise
     return int(function)
+
+
+def _fit(kernel: Kernel, function: Any) -> None:
+    """A launch that the driver refused would count against the actor, and not the request."""
+    names = driver.CUfunction_attribute
+    most = call(driver.cuFuncGetAttribute, names.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function)
+    if kernel.threads > most:
+        raise InvalidRequestError(f"a block of {kernel.name} can have at most {most} threads")
+    limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    if kernel.shared and driver.cuFuncSetAttribute(function, limit, kernel.shared)[0]:
+        raise InvalidRequestError(f"this GPU has no {kernel.shared} bytes of shared memory")

@@ -21,16 +21,18 @@ constexpr bool takes<T, Argument<false, Size, kind>> = sizeof(T) == Size && kind
 template <class T, int Size, Kind kind>
 constexpr bool takes<T*, Argument<false, Size, kind>> = false;
 
-// A pointer to a struct may stand for anything, such as float4 for floats. So may void*.
+// A pointer to a struct may stand for whole elements, such as float4 for floats. So may void*.
 template <class T, int Size, Kind kind>
 constexpr bool takes<T*, Argument<true, Size, kind>> =
-    kind_of<T> == other || (sizeof(T) == Size && (kind == other || kind_of<T> == kind));
+    kind_of<T> == other ? sizeof(T) % Size == 0 : sizeof(T) == Size && (kind == other || kind_of<T> == kind);
 
 template <int Size, Kind kind>
 constexpr bool takes<void*, Argument<true, Size, kind>> = true;
 
 template <class T> struct Bare { using Type = T; };
 template <class T> struct Bare<const T*> { using Type = T*; };
+template <class T> struct Bare<volatile T*> { using Type = T*; };
+template <class T> struct Bare<const volatile T*> { using Type = T*; };
 template <class T> struct Bare<T* __restrict__> : Bare<T*> {};
 
 template <class Function, class... Given>

@@ -1,9 +1,12 @@
 """Shape rules as users write them."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
+from baracuda_protocol.request import Request
 from baracuda_protocol.shape import Empty
 
 
@@ -21,4 +24,11 @@ def _layout_of(result: Any) -> Layout:
         raise InvalidRequestError(
             f"`out` must give a tensor, (shape, dtype), or a list of those, not {result!r}"
         ) from None
+    dtypes.require(layout.dtype, dtypes.ALL, "a result")
     return layout.checked()
+
+
+def check_results(request: Request, results: Sequence[Layout]) -> None:
+    """A result gets memory for its elements alone, which the layout of a view would overrun."""
+    if not request.in_place and any(one.size and one.reach() != (0, one.size) for one in results):
+        raise InvalidRequestError("`infer` must give new layouts, as `Layout.dense` does")

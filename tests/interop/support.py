@@ -1,0 +1,29 @@
+from types import SimpleNamespace
+
+import anyio
+import pytest
+
+
+async def until(condition):
+    """Another thread lets go of shared memory, a moment after its last user does."""
+    with anyio.fail_after(10):
+        while not condition():
+            await anyio.sleep(0.001)
+
+
+def import_cupy():
+    return pytest.importorskip("cupy")
+
+
+def import_jax(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no GPU")
+    return jax
+
+
+def interface_only(array, **changes):
+    """An array of a library that knows no DLPack."""
+    interface = array.__cuda_array_interface__ | changes
+    return SimpleNamespace(__cuda_array_interface__=interface, array=array)
