@@ -4,6 +4,8 @@ import contextlib
 import copy
 import logging
 from collections.abc import Iterator
+from types import MemberDescriptorType
+from typing import Any
 
 logger = logging.getLogger("baracuda_actor")
 
@@ -62,11 +64,20 @@ class Failure:
 
 
 def _duplicate(error: BaseException) -> BaseException:
+    """Goes round `__setattr__` and, if need be, the constructor: users' classes override both."""
+    kind = type(error)
     try:
         twin = copy.copy(error)
-    except Exception:  # Its constructor does not take its own `args` back.
-        twin = type(error).__new__(type(error))
-        vars(twin).update(vars(error))
-    twin.args = error.args
-    twin.__cause__ = error.__cause__
+    except Exception:
+        builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+        twin = builtin.__new__(kind, *error.args)
+    vars(twin).update(vars(error))
+    slots = [name for base in kind.__mro__ for name in _own_slots(base) if hasattr(error, name)]
+    for name in ("args", "__cause__", *slots):
+        object.__setattr__(twin, name, getattr(error, name))
     return twin.with_traceback(error.__traceback__)
+
+
+def _own_slots(kind: type) -> list[str]:
+    members = vars(kind).items() if "__slots__" in vars(kind) else ()
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]

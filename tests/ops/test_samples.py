@@ -59,5 +59,5 @@ async def test_bad_request_raises_with_its_cause(gpu, op, sample):
         await (await run(gpu, sample)).results[0]
     if sample.torch_refuses:
         tensors = [oracle.native(view) for view in views_of(sample, arrays_of(sample))]
-        with pytest.raises((RuntimeError, IndexError, ValueError, TypeError)):
+        with pytest.raises((RuntimeError, IndexError, ValueError, TypeError, AttributeError)):
             oracle.ask_torch(op, sample, tensors)

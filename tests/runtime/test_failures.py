@@ -1,5 +1,6 @@
 """A bad request fails with whatever depends on it, and nothing else does."""
 
+import dataclasses
 import gc
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import baracuda_actor as ba
 from baracuda_actor import ops
+from baracuda_actor.failure import Failure
 from baracuda_protocol import Add, Zeros
 from tests.runtime.support import memory_falls_to, memory_used, run_python
 
@@ -171,3 +173,30 @@ def test_a_device_fault_settles_every_future(completion):
         """,
         completion,
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+class KeywordError(OSError):
+    def __new__(cls, *, code):
+        return super().__new__(cls)
+
+    def __init__(self, *, code):
+        self.code = code
+
+
+class SlottedError(Exception):
+    __slots__ = ("code",)
+
+    def __init__(self, *, code):
+        self.code = code
+
+
+@pytest.mark.parametrize("kind", [FrozenError, KeywordError, SlottedError])
+def test_each_awaiter_gets_its_own_copy_of_any_exception(kind):
+    original = kind(code=7)
+    raised = Failure(original).error()
+    assert raised is not original and (type(raised), raised.code) == (kind, 7)
