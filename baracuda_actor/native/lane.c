@@ -168,12 +168,12 @@ static Outcome execute(Lane *lane, Command *command) {
     uint64_t values[MAX_VALUES], *next = values + VALUE_OPERANDS;
     command->generation = lane->generation;
     bool stale = program->foreign && program->generation != command->generation;
-    if (stale && !group->interpret(command, NULL)) return RAISED;
+    if (stale && !group->interpret(lane, command, NULL)) return RAISED;
     for (Operand *o = command->operands; o < command->operands + command->operand_count; o++) {
         if (!cell_allocate(lane, o->cell)) return no_memory(lane, command, o->cell->size);
         *next++ = (uint64_t)o->cell->pointer + o->offset;
     }
-    if (!program->foreign) return group->interpret(command, values) ? RAN : RAISED;
+    if (!program->foreign) return group->interpret(lane, command, values) ? RAN : RAISED;
 
     memcpy(next, command->scalars, command->scalar_count * sizeof *command->scalars);
     volatile uint64_t *status = &lane->status[command->position.number % group->capacity];

@@ -183,6 +183,7 @@ struct Lane {
     Mark marks[MAX_MARKS];
     _Atomic uint64_t recorded, armed, retired;
     sem_t watch;
+    void *thread_state; /* the interpreter's, for `interpret` */
     int64_t unmarked_cost;
     Spares spares[SPARE_SIZES];
     uint64_t *ordered_after; /* for each lane, how far this stream already waits for it */
@@ -196,7 +197,7 @@ struct Group {
     uint64_t capacity;
     int64_t poll_time; /* nanoseconds */
     /* Runs a Python function or prepares a foreign program. False if that raised. */
-    bool (*interpret)(Command *command, const uint64_t *values);
+    bool (*interpret)(Lane *lane, Command *command, const uint64_t *values);
     int descriptor;   /* an eventfd that wakes the poster */
     atomic_int fault; /* the first device fault */
     atomic_bool stopping;

@@ -73,8 +73,7 @@ static inline void raise_from(const char *module_name, const char *class_name,
 }
 
 /* py_program.c */
-extern _Thread_local PyThreadState *lane_thread_state;
-bool interpret(Command *command, const uint64_t *values);
+bool interpret(Lane *lane, Command *command, const uint64_t *values);
 bool pack_scalars(ProgramObject *program, PyObject *values, Command *command);
 
 /* py_handle.c */

@@ -76,8 +76,14 @@ static PyObject *group_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
     return NULL;
 }
 
-static void group_dealloc(GroupObject *self) {
-    Group *group = self->core;
+/* Only `release` says that the last callback has returned. */
+static bool may_be_called_back(Group *group) {
+    for (int i = 0; i < group->lane_count && !group->released; i++)
+        if (group->lanes[i].armed) return true;
+    return false;
+}
+
+static void group_free(Group *group) {
     for (Lane *lane = group->lanes; lane < group->lanes + group->lane_count; lane++) {
         for (Cell *cell = lane->garbage, *next; cell; cell = next) {
             next = cell->next_garbage;
@@ -89,25 +95,31 @@ static void group_dealloc(GroupObject *self) {
     free(group->lanes);
     if (group->descriptor >= 0) close(group->descriptor);
     free(group);
+}
+
+/* A finalising interpreter drops even a group whose streams are still running. */
+static void group_dealloc(GroupObject *self) {
+    if (!may_be_called_back(self->core)) group_free(self->core);
     Py_XDECREF(self->trace);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *without_gil(GroupObject *self, PyObject *index, void (*loop)(Lane *)) {
+static PyObject *run(GroupObject *self, PyObject *index) {
     Lane *lane = lane_at(self, index);
     if (!lane) return NULL;
-    lane_thread_state = PyEval_SaveThread();
-    loop(lane);
-    PyEval_RestoreThread(lane_thread_state);
+    lane->thread_state = PyEval_SaveThread();
+    lane_run(lane);
+    PyEval_RestoreThread(lane->thread_state);
     Py_RETURN_NONE;
 }
 
-static PyObject *run(GroupObject *self, PyObject *lane) {
-    return without_gil(self, lane, lane_run);
-}
-
-static PyObject *watch(GroupObject *self, PyObject *lane) {
-    return without_gil(self, lane, lane_watch);
+static PyObject *watch(GroupObject *self, PyObject *index) {
+    Lane *lane = lane_at(self, index);
+    if (!lane) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    lane_watch(lane);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
 }
 
 static PyObject *post_method(GroupObject *self, PyObject *args) {

@@ -1,8 +1,6 @@
 /* Programs, and the one place where a lane takes the GIL. */
 #include "py.h"
 
-_Thread_local PyThreadState *lane_thread_state;
-
 static bool prepare(ProgramObject *self, int generation) {
     PyObject *linked = PyObject_CallFunction(self->function, "i", generation), *names, *keep;
     if (!linked) return false;
@@ -47,13 +45,13 @@ static PyObject *take_exception(void) {
     return value;
 }
 
-bool interpret(Command *command, const uint64_t *values) {
-    PyEval_RestoreThread(lane_thread_state);
+bool interpret(Lane *lane, Command *command, const uint64_t *values) {
+    PyEval_RestoreThread(lane->thread_state);
     ProgramObject *self = CONTAINER(command->program, ProgramObject, core);
     Ticket *ticket = ticket_of(command);
     bool done = self->core.foreign ? prepare(self, command->generation) : run(self, ticket, values);
     if (!done) ticket->exception = take_exception();
-    lane_thread_state = PyEval_SaveThread();
+    PyEval_SaveThread();
     return done;
 }
 

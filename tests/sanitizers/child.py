@@ -1,4 +1,7 @@
-"""Runs the stress with a sanitized extension: `python -m tests.sanitizers.child FOLDER MODE`."""
+"""Runs the stress with a sanitized build: `python -m tests.sanitizers.child FOLDER MODE [SEED]`.
+
+The mode is a completion strategy, or else "late-callback", which needs an exit of its own.
+"""
 
 import asyncio
 import importlib.util
@@ -7,7 +10,7 @@ import sys
 from pathlib import Path
 
 
-def main(folder, completion, seed="0"):
+def main(folder, mode, seed="0"):
     spec = importlib.util.spec_from_file_location("baracuda_actor._lane", Path(folder, "_lane.so"))
     sys.modules[spec.name] = extension = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(extension)
@@ -17,7 +20,10 @@ def main(folder, completion, seed="0"):
     assert mock_backend._lane is extension
     logging.disable(logging.WARNING)  # The stress restarts actors on purpose.
     driver = mock_backend.Driver(Path(folder, "mock_driver.so"))
-    asyncio.run(stress.main(driver, completion, int(seed)))
+    if mode == "late-callback":
+        asyncio.run(stress.exiting_after_a_fault(driver))
+    else:
+        asyncio.run(stress.main(driver, mode, int(seed)))
     print("finished")
 
 

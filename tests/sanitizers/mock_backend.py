@@ -30,8 +30,6 @@ _LANE_FUNCTIONS = (  # In the order of the native `Driver`.
     "query_stream",
     "add_callback",
 )
-_KEPT = []
-"""Streams have only addresses, and outlive a service that faulted or was abandoned."""
 
 
 class _LikeFirst(Request):
@@ -138,6 +136,9 @@ class Gate(Counters):
 
     def open(self):
         self.add("open", 1)
+
+    def open_at_exit(self):
+        self._driver.call("open_at_exit", self.address)
 
     async def entered(self):
         await until(lambda: self["entered"])
@@ -274,6 +275,20 @@ class MockBackend:
         self.is_closed = True
 
 
+class HostBackend(MockBackend):
+    """Has no driver, like the CPU backend, whose imports are slow under a sanitizer. It clones."""
+
+    def __init__(self, driver):
+        super().__init__(driver)
+        self.driver, self.copy_function = b"", _lane.HOST_COPY
+
+    def _link(self, request, count, stream):
+        assembler = Assembler(operands=2)
+        ends = (assembler.operand(1), assembler.operand(0))
+        assembler.call("copy", self.copy_function, *ends, 8 * count)
+        return assembler.link()
+
+
 async def until(condition, seconds=30):
     with anyio.fail_after(seconds):
         while not condition():
@@ -281,8 +296,10 @@ async def until(condition, seconds=30):
 
 
 def _zeros(size):
-    _KEPT.append((ctypes.c_uint64 * (size // 8))())
-    return ctypes.addressof(_KEPT[-1])
+    """It is never freed, since a stream can outlive its service, and the interpreter too."""
+    calloc = ctypes.CDLL(None).calloc
+    calloc.restype = ctypes.c_void_p
+    return calloc(ctypes.c_size_t(size), ctypes.c_size_t(1))
 
 
 def _words(*values):

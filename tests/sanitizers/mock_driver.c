@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OUT_OF_MEMORY = 2, NOT_READY = 600, GATE_MICROSECONDS = 200 };
+enum { OUT_OF_MEMORY = 2, NOT_READY = 600, GATE_MICROSECONDS = 200, EXIT_MICROSECONDS = 100000 };
 
 /* `Device` in mock_backend.py has the same fields. */
 typedef struct {
@@ -88,7 +88,7 @@ static void perform(Stream *stream, Work *work) {
     if (work->kind == HOLD) {
         _Atomic int64_t *is_open = work->out, *entered = is_open + 1;
         add(entered, 1);
-        while (!add(is_open, 0) && !status(device)) usleep(GATE_MICROSECONDS);
+        while (!add(is_open, 0)) usleep(GATE_MICROSECONDS);
     }
 }
 
@@ -173,6 +173,13 @@ int mock_synchronize(Stream *stream) {
 void mock_add(_Atomic int64_t *counter, int64_t amount) { add(counter, amount); }
 
 int64_t mock_read(_Atomic int64_t *counter) { return add(counter, 0); }
+
+static void open_and_linger(int exit_status, void *gate) {
+    add(gate, 1);
+    usleep(EXIT_MICROSECONDS);
+}
+
+void mock_open_at_exit(void *gate) { on_exit(open_and_linger, gate); }
 
 /* The lanes' `Driver`. */
 

@@ -13,10 +13,12 @@ import numpy as np
 
 import baracuda_actor as ba
 from baracuda_actor import _lane
+from baracuda_protocol import Clone
 from tests.sanitizers.mock_backend import (
     Accumulate,
     Checked,
     Held,
+    HostBackend,
     MockBackend,
     Returning,
     Sum,
@@ -217,13 +219,14 @@ async def drop_while_read(gpu, gate):
 
 
 async def reclaiming(backend, **settings):
-    """The only room is that of a dropped tensor."""
-    async with backend.service(memory_limit=LARGE + 2**16, **settings) as gpu:
+    """The only room on the device is that of a dropped tensor."""
+    backend.state.add("capacity", LARGE + 2**16 - backend.state["capacity"])
+    async with backend.service(**settings) as gpu:
         with backend.gate() as gate:
             readers = await drop_while_read(gpu, gate)
             small = await gpu.upload(np.array([1]))
             needy = gpu.fft.submit(Sum(small, small, scratch=LARGE))
-            await until(lambda: gpu.statistics().memory_used == LARGE + 4 * 8)
+            await until(lambda: backend.state["refusals"])
         await check(needy, [2])
         await asyncio.gather(*(check(reader, [5]) for reader in readers))
         await expect(ba.OutOfMemoryError, gpu.ask(Sum(small, small, scratch=LARGE + 2**16)))
@@ -241,8 +244,9 @@ async def pinned_past_closing(backend, **settings):
 
 async def faulting(backend, **settings):
     async with backend.service(**settings) as gpu:
-        chain = await backlog(gpu, backend.gate(), 600)
-        backend.state.fault()
+        with backend.gate() as gate:
+            chain = await backlog(gpu, gate, 600)
+            backend.state.fault()
         await asyncio.gather(*(expect(ba.DeviceFaultError, tensor) for tensor in chain))
         assert gpu.health().state == "faulted"
 
@@ -262,13 +266,39 @@ async def abandoning(backend, **settings):
 
 
 async def exiting(backend, **settings):
-    """Leaves a service running, with work in flight, for the interpreter's exit to find."""
-    with backend.gate() as gate:
-        chain = await backlog(await backend.start(**settings), gate, 600)
-        assert not chain[-1].done()
+    """Leaves a service running, whose callbacks arrive only once the interpreter has gone."""
+    gpu, gate = await backend.start(**settings), backend.gate()
+    held = gpu.blas.submit(Held(await gpu.upload(np.array([1])), gate.address))
+    await gate.entered()
+    await asyncio.sleep(0.05)  # Long enough for the lane to stop polling.
+    assert not held.done()
+    gate.open_at_exit()
+
+
+async def exiting_after_a_fault(driver):
+    """With every request settled, nothing keeps the group alive for a callback that comes late."""
+    backend = MockBackend(driver)
+    async with backend.service(completion="callback") as gpu:
+        one, gate = await (await gpu.upload(np.array([1]))), backend.gate()
+        held = gpu.blas.submit(Held(one, gate.address))
+        await gate.entered()
+        await asyncio.sleep(0.05)  # Long enough for the lane to add its callback.
+        backend.state.fault()
+        await expect(ba.DeviceFaultError, gpu.fft.ask(Sum(one, one)))
+        await expect(ba.DeviceFaultError, held)
+    gate.open_at_exit()
+
+
+async def on_the_host(backend):
+    async with backend.service() as gpu:
+        tensor = await gpu.upload(np.arange(19))
+        for actor in actors_of(gpu) * 100:
+            tensor = actor.submit(Clone(tensor))
+        await check(tensor, np.arange(19))
 
 
 async def main(driver, completion, seed):
+    await on_the_host(HostBackend(driver))
     for poll_time in (0, 50e-6):
         await mixed(MockBackend(driver), seed, completion=completion, poll_time=poll_time)
         seed += 2

@@ -88,10 +88,12 @@ async def test_scratch_space_that_is_still_in_use_is_waited_for(driver, completi
 
 
 async def test_a_fault_settles_everything(gpu, backend):
-    chain = await backlog(gpu, backend.gate(), 1500)
-    waiting = asyncio.gather(*chain, chain[0].numpy(), gpu.synchronize(), return_exceptions=True)
-    await anyio.sleep(0.01)
-    backend.state.fault()
+    with backend.gate() as gate:
+        chain = await backlog(gpu, gate, 1500)
+        waits = (*chain, chain[0].numpy(), gpu.synchronize())
+        waiting = asyncio.gather(*waits, return_exceptions=True)
+        await anyio.sleep(0.01)
+        backend.state.fault()
     with anyio.fail_after(TIME_LIMIT):
         assert {type(outcome) for outcome in await waiting} == {ba.DeviceFaultError}
     assert gpu.health().state == "faulted"

@@ -27,7 +27,8 @@ ENVIRONMENT = {
     "PYTHONMALLOC": "malloc",
     "OPENBLAS_NUM_THREADS": "1",
     # A service that faulted, or that is running at exit, leaves its threads behind by design.
-    "TSAN_OPTIONS": "halt_on_error=1 report_thread_leaks=0 atexit_sleep_ms=100",
+    "TSAN_OPTIONS": "halt_on_error=1 report_thread_leaks=0 atexit_sleep_ms=100 "
+    "suppressions=tests/sanitizers/tsan.supp",
     # So does the interpreter its objects. The stress itself checks that the device's memory goes.
     "ASAN_OPTIONS": "detect_leaks=0",
     "UBSAN_OPTIONS": "print_stacktrace=1",
@@ -79,13 +80,13 @@ def test_a_planted_defect_is_reported(sanitizer, tmp_path):
 @each_sanitizer
 @pytest.mark.timeout(300)
 def test_the_lanes_are_clean(sanitizer, tmp_path):
-    def stress(completion):
-        return run_python(sanitizer, "-m", "tests.sanitizers.child", tmp_path, completion)
+    def stress(mode):
+        return run_python(sanitizer, "-m", "tests.sanitizers.child", tmp_path, mode)
 
     build.extension(tmp_path, *flags_of(sanitizer))
     build.mock_driver(tmp_path, *flags_of(sanitizer))
     with ThreadPoolExecutor() as pool:
-        for result in pool.map(stress, ["callback", "event"]):
+        for result in pool.map(stress, ["callback", "event", "late-callback"]):
             assert result.returncode == 0, result.stdout
             assert "Sanitizer" not in result.stdout, result.stdout
             assert "finished" in result.stdout, result.stdout
