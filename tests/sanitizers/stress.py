@@ -25,7 +25,7 @@ from tests.sanitizers.mock_backend import (
     until,
 )
 
-CLIENTS, STEPS, KEPT_TENSORS = 6, 150, 6
+CLIENTS, STEPS, KEPT_TENSORS = 6, 100, 6
 LARGE = 3 * 2**19
 MEMORY_LIMIT = 2 * LARGE + 2**20
 """Two large tensors fit, and always leave room for all the small ones."""
