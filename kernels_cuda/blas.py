@@ -44,7 +44,7 @@ def _linear(request: Linear, builder: Builder) -> None:
     fuses_bias = bias is None or (has_epilogue and _is_bias_row(bias.layout, columns.shape[1]))
     fused = _IN_EPILOGUE.get(function, "Identity") if has_epilogue and fuses_bias else "Identity"
     pointer = bias.pointer if bias is not None and fuses_bias else None
-    _multiply(builder, rows, weight.view(columns), request.tf32, pointer, fused)
+    fused = _multiply(builder, rows, weight.view(columns), request.tf32, pointer, fused)
     if bias is not None and not fuses_bias:
         inputs: list[Input] = [out, bias, Constant.of(1, out.dtype)]
         map_into(builder, out, "Add", inputs)
@@ -63,11 +63,12 @@ def _multiply(
     tf32: bool,
     bias: Pointer | None = None,
     activation: _Activation = "Identity",
-) -> None:
+) -> _Activation:
+    """Gives the activation that it applied, which may be none."""
     (out,), (rows, inner) = builder.results, left.layout.shape[-2:]
     if inner == 0:
         fill(builder, out, 0)
-        return
+        return "Identity"
     builder.flops += 2 * out.layout.size * inner
     left, right = _readable(builder, left), _readable(builder, right)
     if math.prod(right.layout.shape[:-2]) == 1:  # Then the whole batch can be more rows.
@@ -81,8 +82,13 @@ def _multiply(
     sizes = _batches([*buffers, out])[0].shape
     if math.prod(sizes) // max(sizes) > MAX_CALLS:
         buffers = [dense_copy(builder, buffer) for buffer in buffers]
-    for count, (a, b, d) in _strided_batches([*buffers, out]):
+    runs = _strided_batches([*buffers, out])
+    is_aligned = all(matrix.alignment == ALIGNMENT for _, matrices in runs for matrix in matrices)
+    if activation == "Relu" and not is_aligned:
+        activation = "Identity"  # In cuBLASLt's kernels for those, it can turn NaN into 0.
+    for count, (a, b, d) in runs:
         builder.add(Gemm(out.dtype, count, a, b, d, tf32, bias, activation))
+    return activation
 
 
 def _leading(layout: Layout) -> tuple[int, bool] | None:

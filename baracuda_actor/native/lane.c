@@ -119,11 +119,10 @@ static void take_place(Lane *lane, Command *command) {
     }
 }
 
-/* A write in place cannot be undone, so it also waits to hear of errors in its inputs' data. */
 static bool inputs_failed(Lane *lane, Command *command) {
     for (int i = 0; i < command->producer_count; i++) {
         Command *producer = command->producers[i];
-        if (command->program->in_place && producer->suspect)
+        if (is_irrevocable(command->program) && producer->suspect)
             lane_wait(lane, is_settled, producer, BLOCKED);
         if (producer->failed) return true;
     }

@@ -229,6 +229,12 @@ static inline Entry *entry(Lane *lane, uint64_t number) {
     return &lane->queue[number % lane->group->capacity];
 }
 
+/* A write in place, or a user's function, cannot be undone. So before it starts, it waits to hear
+ * of errors in its inputs' data. */
+static inline bool is_irrevocable(const Program *program) {
+    return program->in_place || !program->foreign;
+}
+
 static inline bool halted(Group *group) { return group->fault || group->stopping; }
 
 /* Whether the poster may reap a command. After a fault, nothing more will complete. */

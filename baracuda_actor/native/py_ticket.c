@@ -55,8 +55,8 @@ static void add_producer(Command *command, Ticket *producer) {
     if (!producer) return;
     Py_INCREF(producer);
     command->producers[command->producer_count++] = &producer->core;
-    /* A write in place hears from its producers before it starts, so the doubt ends there. */
-    if (producer->core.suspect && !producer->core.settled && !command->program->in_place)
+    /* A command that hears from its producers before it starts passes no doubt on. */
+    if (producer->core.suspect && !producer->core.settled && !is_irrevocable(command->program))
         command->suspect = true;
 }
 

@@ -25,6 +25,15 @@ async def test_float32_products_keep_every_bit(gpu, product):
     assert_array_equal(await result.numpy(), 2049)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("size", [3, 8, 64, 100])
+async def test_the_relu_of_a_linear_layer_keeps_nan(gpu, dtype, size):
+    x, weight = gpu.ones(size, size, dtype=dtype), gpu.ones(size, size, dtype=dtype)
+    x[0, 0] = NAN
+    result = await ops.linear(x, weight, weight[0], activation="relu").numpy()
+    assert_array_equal(result[:2, -1].astype("float32"), [NAN, size + 1])
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
 async def test_integer_division_by_zero_gives_zero(gpu, dtype):
     x, zero = await gpu.upload([0, 1, 100], dtype), gpu.zeros(3, dtype=dtype)
