@@ -16,6 +16,8 @@ from baracuda_actor.loops import Loop
 from baracuda_protocol.errors import DeadlineError, InvalidRequestError
 
 _FOREVER = 1e9
+_TIDY_TIME = 1.0
+"""How often a deadline that is still far off lets go of the commands that are done."""
 
 
 class Deadline:
@@ -30,20 +32,16 @@ class Deadline:
         self._seconds = seconds
         self._withdraw = owner.withdraw
         self._loop = loop
-        self._tickets = deque[tuple[Ticket, bool]]()
+        self._tickets = deque[Ticket]()
         self._cancel_timer: Callable[[], None] | None = None
-        self._failure: Failure | None = None
 
     def remaining(self) -> float:
         return (self.at - time.monotonic_ns()) / 1e9
 
-    def watch(self, ticket: Ticket, in_place: bool) -> None:
-        self._forget_settled()
-        self._tickets.append((ticket, in_place))
-        if self.remaining() <= 0:
-            self._expire()
-        elif self._cancel_timer is None:
-            self._cancel_timer = self._loop.call_later(self.remaining(), self._expire)
+    def watch(self, ticket: Ticket) -> None:
+        self._tickets.append(ticket)
+        if self._cancel_timer is None or self.remaining() <= 0:
+            self._review()
 
     @contextlib.contextmanager
     def enforce(self) -> Iterator[None]:
@@ -52,48 +50,49 @@ class Deadline:
             yield
             return
         self._expire()
-        raise (self._failure or self._new_failure()).error()
+        raise self._error()
 
     def leave(self) -> None:
         """Tasks that were started inside the block inherit it, but only while the block lasts."""
         self.is_active = False
-        self._forget_settled()
-        if self._cancel_timer is not None and not self._tickets:
-            self._cancel_timer()
+        self._review()
 
-    def _forget_settled(self) -> None:
-        while self._tickets and self._tickets[0][0].settled:
-            self._tickets.popleft()
+    def _error(self) -> DeadlineError:
+        return DeadlineError(f"the request was not done within {self._seconds} s")
 
-    def _new_failure(self) -> Failure:
-        return Failure(DeadlineError(f"the request was not done within {self._seconds} s"))
-
-    def _expire(self) -> None:
+    def _review(self) -> None:
         if self._cancel_timer is not None:
             self._cancel_timer()
             self._cancel_timer = None
-        failure = self._failure or self._new_failure()
+        if self.remaining() <= 0:
+            self._expire()
+        while self._tickets and (self._tickets[0].settled or self._tickets[0].failure):
+            self._tickets.popleft()
+        if self._tickets:
+            delay = min(self.remaining(), _TIDY_TIME)
+            self._cancel_timer = self._loop.call_later(delay, self._review)
+
+    def _expire(self) -> None:
         while self._tickets:
-            ticket, in_place = self._tickets.popleft()
-            if self._withdraw(ticket, failure.for_write() if in_place else failure):
-                self._failure = failure
-        if self._failure is None:
-            failure.raised = True  # No result holds it, so there is nothing to log.
+            self._withdraw(self._tickets.popleft(), Failure(self._error()))
 
 
 class Deadlines:
     """The deadline, if any, that each task has set for one service."""
 
-    def __init__(self, loop: Loop, withdraw: Callable[[Ticket, Failure], bool]) -> None:
+    def __init__(self, loop: Loop, withdraw: Callable[[Ticket, Failure], None]) -> None:
         self.innermost = ContextVar[Deadline | None]("deadline", default=None)
         self.withdraw = withdraw
         self._loop = loop
 
     def current(self) -> Deadline | None:
-        deadline = self.innermost.get()
-        while deadline is not None and not deadline.is_active:
+        """The earliest of those whose blocks have not ended."""
+        earliest, deadline = None, self.innermost.get()
+        while deadline is not None:
+            if deadline.is_active and (earliest is None or deadline.at < earliest.at):
+                earliest = deadline
             deadline = deadline.outer
-        return deadline
+        return earliest
 
     def enforce(self) -> contextlib.AbstractContextManager[None]:
         deadline = self.current()
@@ -102,11 +101,10 @@ class Deadlines:
     @contextlib.contextmanager
     def within(self, seconds: float | None) -> Iterator[None]:
         seconds = _checked(seconds)
-        outer = self.current()
-        if seconds >= (_FOREVER if outer is None else outer.remaining()):
+        if seconds >= _FOREVER:
             yield
             return
-        deadline = Deadline(seconds, outer, self, self._loop)
+        deadline = Deadline(seconds, self.innermost.get(), self, self._loop)
         token = self.innermost.set(deadline)
         try:
             yield

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import MemberDescriptorType
 from typing import Any
 
+from baracuda_protocol.errors import DeadlineError
+
 logger = logging.getLogger("baracuda_actor")
 
 
@@ -32,7 +34,8 @@ def user_code() -> Iterator[None]:
 class Failure:
     """An error shared by a result and all that was computed from it.
 
-    If none of them ever raises it, it is logged when the last of them goes.
+    If none of them ever raises it, it is logged when the last of them goes. A missed deadline is
+    not: its caller asked for that, and under overload it would flood the log.
     """
 
     __slots__ = ("_error", "_source", "raised")
@@ -59,7 +62,7 @@ class Failure:
         return Failure(self._error, source=self._source or self)
 
     def __del__(self) -> None:
-        if not self.raised and self._source is None:
+        if not (self.raised or self._source or isinstance(self._error, DeadlineError)):
             logger.error("A failed result was never awaited", exc_info=self._error)
 
 
@@ -73,7 +76,7 @@ def _duplicate(error: BaseException) -> BaseException:
         twin = builtin.__new__(kind, *error.args)
     vars(twin).update(vars(error))
     slots = [name for base in kind.__mro__ for name in _own_slots(base) if hasattr(error, name)]
-    for name in ("args", "__cause__", *slots):
+    for name in ("args", "__cause__", "__context__", "__suppress_context__", *slots):
         object.__setattr__(twin, name, getattr(error, name))
     return twin.with_traceback(error.__traceback__)
 

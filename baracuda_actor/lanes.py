@@ -87,7 +87,7 @@ class Lanes:
         self._refusal = self._refusal or Failure(error, raised=True)
 
     def check_open(self) -> None:
-        if threading.get_ident() != self.thread:
+        if threading.get_ident() != self.thread or not self.waits.is_current():
             self.raise_refusal()
 
     def raise_refusal(self) -> NoReturn:
@@ -113,7 +113,7 @@ class Lanes:
         outputs = self.group.post(lane, program, inputs, values, sizes, latest)
         assert outputs is not None
         if deadline is not None:
-            deadline.watch(self.newest(lane), program.in_place)
+            deadline.watch(self.newest(lane))
         return outputs
 
     async def run(
@@ -123,10 +123,12 @@ class Lanes:
         inputs: list[Handle],
         values: list[Any],
         sizes: tuple[int, ...] = (),
+        *,
+        see_out: bool = False,
     ) -> list[Handle]:
         """Posts a command that no one else knows of, and waits for it.
 
-        A download that has started is seen out, since it writes to the caller's array.
+        With `see_out`, a caller that gives up still waits for one that has started.
         """
         outputs = self.post(lane, program, inputs, values, sizes)
         ticket = self.newest(lane)
@@ -136,7 +138,7 @@ class Lanes:
                     await self.waits.wait(ticket)
         except BaseException:
             self.waits.give_up(ticket)
-            if lane == self.topology.download and ticket.failure is None:
+            if see_out and ticket.failure is None:
                 with anyio.CancelScope(shield=True):
                     await self.waits.settled(ticket)
             raise

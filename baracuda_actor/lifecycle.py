@@ -51,8 +51,11 @@ def _discard(opening: Future[Dispatcher]) -> None:
 
 
 async def drain(dispatcher: Dispatcher, seconds: float) -> None:
-    dispatcher.lanes.refuse(ServiceClosedError("the service is closed"))
+    if dispatcher.lanes.waits.has_ended():
+        return
     with anyio.move_on_after(seconds):
+        await dispatcher.transfers.finish_downloads()
+        dispatcher.lanes.refuse(ServiceClosedError("the service is closed"))
         await dispatcher.lanes.drain()
 
 

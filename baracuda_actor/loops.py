@@ -16,6 +16,8 @@ class Loop(Protocol):
 
     def is_current(self) -> bool: ...
 
+    def has_ended(self) -> bool: ...
+
     def checkpoint(self) -> Awaitable[None]:
         """Lets every other ready task take a step."""
 
@@ -40,6 +42,9 @@ class AsyncioLoop:
     def is_current(self) -> bool:
         return asyncio._get_running_loop() is self._loop
 
+    def has_ended(self) -> bool:
+        return self._loop.is_closed()
+
     @types.coroutine
     def checkpoint(self) -> Generator[None, None, None]:
         yield
@@ -48,7 +53,7 @@ class AsyncioLoop:
         return Waiter(self._loop, waiters)
 
     def wake(self, waiters: list[Any]) -> None:
-        if not self._woken:
+        if not self._woken and not self._loop.is_closed():
             self._loop.call_soon(self._resume_some)
         self._woken += waiters
 
@@ -77,13 +82,20 @@ class TrioLoop:
         self._token = trio.lowlevel.current_trio_token()
         self._scope = trio.CancelScope()
         # A system task, so that the service need not start and close in one task.
+        self._has_ended = False
         trio.lowlevel.spawn_system_task(self._watch, descriptor, on_readable)
 
     async def _watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
-        with self._scope:
-            while not self._scope.cancel_called:
-                await self._trio.lowlevel.wait_readable(descriptor)
-                on_readable()
+        try:
+            with self._scope:
+                while not self._scope.cancel_called:
+                    await self._trio.lowlevel.wait_readable(descriptor)
+                    on_readable()
+        finally:
+            self._has_ended = True
+
+    def has_ended(self) -> bool:
+        return self._has_ended
 
     def is_current(self) -> bool:
         lowlevel = self._trio.lowlevel
@@ -97,7 +109,7 @@ class TrioLoop:
         return event.wait()
 
     def wake(self, waiters: list[Any]) -> None:
-        for event in waiters:
+        for event in () if self._has_ended else waiters:
             event.set()
 
     def call_later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
@@ -112,7 +124,8 @@ class TrioLoop:
         return scope.cancel
 
     def close(self) -> None:
-        self._scope.cancel()
+        if not self._has_ended:
+            self._scope.cancel()
 
 
 def current_loop(descriptor: int, on_readable: Callable[[], None]) -> Loop:

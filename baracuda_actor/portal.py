@@ -1,7 +1,9 @@
 """A service for synchronous code."""
 
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from baracuda_actor.service import Service
@@ -17,6 +19,7 @@ class Portal:
 
     def __init__(self, gpu: Service, run: Callable[..., Any]) -> None:
         self._gpu = gpu
+        self._pid = os.getpid()
         self._run: Callable[..., Any] | None = run
 
     def call(
@@ -28,12 +31,20 @@ class Portal:
     ) -> _T:
         """Returns `await function(gpu, *args, **kwargs)`. Any other thread may call this."""
 
-        async def body() -> _T:
-            return await function(self._gpu, *args, **kwargs)
+        async def body() -> _T | SystemExit:
+            try:
+                return await function(self._gpu, *args, **kwargs)
+            except SystemExit as leaving:  # It is the caller's, and must not end the shared loop.
+                return leaving
 
-        if self._run is None:
-            raise ServiceClosedError("the portal's `with` block has ended")
-        result: _T = self._run(body)
+        if self._run is None or os.getpid() != self._pid:
+            raise ServiceClosedError("the portal's block has ended, or is in another process")
+        try:
+            result: _T | SystemExit = self._run(body)
+        except CancelledError:
+            raise ServiceClosedError("the portal closed before the call was done") from None
+        if isinstance(result, SystemExit):
+            raise result
         return result
 
 

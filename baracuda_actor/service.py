@@ -86,7 +86,9 @@ class Service(Creation):
     async def aclose(self) -> None:
         """Waits up to `settings.close_timeout` for posted work, fails the rest, and frees all."""
         if self._dispatcher is not None and not self._closed:
-            self._dispatcher.lanes.waits.check_loop()
+            waits = self._dispatcher.lanes.waits
+            if not (waits.is_current() or waits.has_ended()):
+                self._dispatcher.lanes.raise_refusal()
         with anyio.CancelScope(shield=True):
             async with self._transition:
                 was_closed, self._closed = self._closed, True

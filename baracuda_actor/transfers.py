@@ -6,6 +6,7 @@ copy. Any other is handed to the conveyor of the upload or the download lane.
 
 from typing import TYPE_CHECKING, Any
 
+import anyio
 import numpy as np
 
 from baracuda_actor._lane import Handle, Program
@@ -19,7 +20,7 @@ from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
 from baracuda_protocol import Cast, Clone, Contiguous, Request, dtypes
 from baracuda_protocol.dtypes import DType
-from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError
 from baracuda_protocol.layout import Layout
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Transfers:
     def __init__(self, dispatcher: "Dispatcher", lanes: Lanes, settings: Settings) -> None:
         self._dispatcher = dispatcher
         self._lanes = lanes
+        self._downloading = 0
+        self._is_closing = False
         self._at = lanes.topology
         self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
@@ -87,6 +90,22 @@ class Transfers:
 
     async def download(self, tensor: Tensor, out: Array | None) -> Array:
         self._lanes.check_open()
+        if self._is_closing:
+            raise ServiceClosedError("the service is closing")
+        self._downloading += 1
+        try:
+            return await self._download_any(tensor, out)
+        finally:
+            self._downloading -= 1
+
+    async def finish_downloads(self) -> None:
+        """Those under way have yet to post their copies, which a closed service would refuse."""
+        self._is_closing = True
+        while self._downloading:
+            await anyio.sleep(0.001)
+
+    async def _download_any(self, tensor: Tensor, out: Array | None) -> Array:
+        is_callers = out is not None
         if out is None:
             out = np.empty(tensor.shape, tensor.dtype)
         elif not _can_hold(out, tensor):
@@ -95,14 +114,14 @@ class Transfers:
             )
         if dtypes.name_of(tensor.dtype) in dtypes.NIBBLES:
             unpacked = await self._dispatcher.send(Cast(tensor, "int8"))
-            np.copyto(out, await self.download(unpacked, None), casting="unsafe")
+            np.copyto(out, await self._download_any(unpacked, None), casting="unsafe")
         elif tensor.layout.is_contiguous:
-            await self._download(tensor, out)
+            await self._download(tensor, out, is_callers)
         else:
-            await self._download(await self._dispatcher.send(Contiguous(tensor)), out)
+            await self._download(await self._dispatcher.send(Contiguous(tensor)), out, is_callers)
         return out
 
-    async def _download(self, tensor: Tensor, out: Array) -> None:
+    async def _download(self, tensor: Tensor, out: Array, is_callers: bool) -> None:
         # Right behind its producer, a small copy needs no wait of its own. Anywhere else it is
         # posted once its source is ready, so that it never holds up other copies.
         lane = self._lanes.group.route([tensor.handle], self._small_route)
@@ -120,7 +139,10 @@ class Transfers:
         else:
             program, values = self._staged_download, [out, tensor.dtype]
         await self._lanes.wait_for_room(self._at.download)
-        await self._lanes.run(self._at.download, program, [_start(tensor)], values)
+        # The copy must not go on writing to an array that its caller has taken back.
+        await self._lanes.run(
+            self._at.download, program, [_start(tensor)], values, see_out=is_callers
+        )
 
     async def _at_rest(self, tensor: Tensor) -> Tensor:
         """The tensor once it is ready or, if others keep writing to it, a ready copy."""

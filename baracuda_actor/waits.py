@@ -29,12 +29,15 @@ class Waits:
         self._reaped: list[Any] = []
         self._loop = current_loop(group.descriptor, self._on_signal)
         self._asyncio_loop = asyncio._get_running_loop() or NotImplemented
-        self.deadlines = Deadlines(self._loop, self.withdraw)
+        self.deadlines = Deadlines(self._loop, self._expire)
         self._deadline = self.deadlines.innermost
 
-    def check_loop(self) -> None:
-        if not self._loop.is_current():
-            self._refuse()
+    def is_current(self) -> bool:
+        return self._loop.is_current()
+
+    def has_ended(self) -> bool:
+        """Whether the event loop is gone, with the service still open."""
+        return self._loop.has_ended()
 
     def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
         """The body of `await tensor`. Among many asyncio tasks, all of it is native."""
@@ -102,6 +105,10 @@ class Waits:
         if waiters:
             self._wake(waiters)
         return waiters is not None
+
+    def _expire(self, ticket: Ticket, failure: Failure) -> None:
+        if self.withdraw(ticket, failure):
+            self._supervisor.errors[DeadlineError.__name__] += 1
 
     def give_up(self, ticket: Ticket) -> None:
         """For a command whose only caller has stopped waiting, and has been told why."""

@@ -1,6 +1,7 @@
 """Doing ahead of time all that the first run of some work would do."""
 
 import contextlib
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -37,6 +38,8 @@ def _tensors_in(result: Any) -> Iterator[Tensor]:
     elif isinstance(result, tuple | list | Mapping):
         for item in result.values() if isinstance(result, Mapping) else result:
             yield from _tensors_in(item)
+    elif dataclasses.is_dataclass(result):
+        yield from _tensors_in([getattr(result, one.name) for one in dataclasses.fields(result)])
 
 
 async def _prepare_everywhere(owner: Dispatcher) -> None:
@@ -49,11 +52,14 @@ async def _prepare_everywhere(owner: Dispatcher) -> None:
                 wanted[lane].append(job.programs[lane])
     preparer = Program(Warmup(), _prepare, blocks=True)
     for lane, programs in wanted.items():
-        if programs and lane not in lanes.supervisor.dismissed:
+        # A function's lane has nothing to prepare, and may be busy with someone else's call.
+        if lane not in (
+            *lanes.supervisor.dismissed,
+            *lanes.topology.functions,
+            lanes.topology.imports,
+        ):
             await lanes.wait_for_room(lane)
             await lanes.run(lane, preparer, [], [lanes.supervisor.generations[lane], *programs])
-    with lanes.waits.deadlines.enforce():
-        await lanes.drain()
 
 
 def _prepare(pointers: tuple[int, ...], values: list[Any]) -> None:

@@ -30,9 +30,10 @@ typedef struct {
 } ProgramObject;
 
 /* A command, as Python sees it. Its lane's queue holds a reference until it settles. */
-typedef struct {
+typedef struct Ticket {
     PyObject_HEAD
     Command core;
+    struct Ticket *previous; /* the write before this one, in case this one is withdrawn */
     void *arrays; /* one block behind the command's arrays */
     PyObject *values, *exception, *failure, *waiters;
     PyObject *lenders; /* those of its operands, which must outlast it */

@@ -196,6 +196,8 @@ static PyObject *running(GroupObject *self, PyObject *index) {
         int64_t started = ticket->core.started_at;
         if (ticket->core.claim == QUEUED) break;
         if (!started) continue;
+        for (int i = 0; i < ticket->core.wait_count; i++)
+            if (!has_completed(lane, &ticket->core.waits[i])) Py_RETURN_NONE; /* It only waits. */
         return Py_BuildValue("OL", program_of(ticket)->request, started > since ? started : since);
     }
     Py_RETURN_NONE;

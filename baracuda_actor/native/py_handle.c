@@ -31,8 +31,8 @@ static bool failure_was_raised(Ticket *ticket) {
 void handle_forget(Handle *handle) {
     Handle *self = handle->root;
     if (self->origin && succeeded(self->origin)) Py_CLEAR(self->origin);
-    if (self->write && (succeeded(self->write) || failure_was_raised(self->write)))
-        Py_CLEAR(self->write);
+    while (self->write && (succeeded(self->write) || failure_was_raised(self->write)))
+        Py_SETREF(self->write, (Ticket *)Py_XNewRef(self->write->previous));
 }
 
 static PyObject *view(Handle *self, PyObject *argument) {

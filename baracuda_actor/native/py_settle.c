@@ -59,16 +59,17 @@ static void account(GroupObject *self, Lane *lane, Ticket *ticket) {
     Py_XDECREF(result);
 }
 
-/* A withdrawn producer has its failure long before it settles, and its consumers need not wait. */
+/* A withdrawn producer has its failure long before it settles, and its consumers need not wait.
+ * A write always does, since a storage is ready when its latest write has settled. */
 static bool can_settle(Lane *lane) {
     if (!finished(lane, lane->reaped + 1)) return false;
     Command *command = &queued(lane, lane->reaped + 1)->core;
-    bool all_settled = true;
+    bool all_settled = true, is_lost = command->claim == WITHDRAWN;
     for (int i = 0; i < command->producer_count; i++) {
-        if (ticket_of(command->producers[i])->failure) return true;
         all_settled &= command->producers[i]->settled;
+        is_lost |= ticket_of(command->producers[i])->failure != NULL;
     }
-    return all_settled || command->claim == WITHDRAWN;
+    return all_settled || (is_lost && !command->program->in_place);
 }
 
 static bool settle_oldest(GroupObject *self, Lane *lane, PyObject *explain, PyObject *waiters) {

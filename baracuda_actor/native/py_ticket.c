@@ -41,6 +41,7 @@ void ticket_clear(Ticket *ticket) {
     Py_CLEAR(ticket->values);
     Py_CLEAR(ticket->exception);
     Py_CLEAR(ticket->lenders);
+    if (command->claim != WITHDRAWN) Py_CLEAR(ticket->previous); /* It has inherited any failure. */
 }
 
 static void add_wait(Group *group, Command *command, int lane, uint64_t number) {
@@ -132,7 +133,10 @@ PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *
     bool in_place = program->core.in_place && input_count;
     for (Py_ssize_t i = 0; i < input_count; i++)
         add_operand(group, command, handles[i], in_place && i == 0);
-    if (in_place) Py_XSETREF(handles[0]->root->write, (Ticket *)Py_NewRef(ticket));
+    if (in_place) {
+        ticket->previous = handles[0]->root->write;
+        handles[0]->root->write = (Ticket *)Py_NewRef(ticket);
+    }
     for (Py_ssize_t i = 0; i < output_count; i++) {
         Handle *output = (Handle *)PyList_GET_ITEM(outputs, i);
         add_operand(group, command, output, true);
@@ -171,6 +175,12 @@ static PyObject *get_settled(Ticket *self, void *unused) {
 
 static void ticket_dealloc(Ticket *self) {
     ticket_clear(self);
+    /* In a loop, since many writes in a row may have been withdrawn. */
+    for (Ticket *next, *earlier = self->previous; earlier; earlier = next) {
+        next = Py_REFCNT(earlier) == 1 ? earlier->previous : NULL;
+        if (next) earlier->previous = NULL;
+        Py_DECREF(earlier);
+    }
     Py_XDECREF(self->failure);
     Py_XDECREF(self->waiters);
     Py_TYPE(self)->tp_free(self);

@@ -51,7 +51,7 @@ class PrometheusCollector:
         for name, field, text in _OF_ACTORS:
             yield _metric(name, text, [(at, getattr(actor, field)) for at, actor in actors])
         errors = [(at | {"error": e}, float(n)) for at, s in snapshots for e, n in s.errors.items()]
-        yield _metric("errors_total", "Errors that arose on lanes, by class", errors)
+        yield _metric("errors_total", "Errors of posted requests, by class", errors)
 
 
 def _metric(name: str, text: str, samples: list[tuple[dict[str, str], float]]) -> "Metric":

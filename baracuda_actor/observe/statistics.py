@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 
 from baracuda_actor.dispatcher import Dispatcher
 from baracuda_actor.lanes import Lanes
@@ -37,7 +36,7 @@ class Statistics:
     loads: int
     """Kernels that were loaded, whether just compiled or read from disk."""
     errors: Mapping[str, int]
-    """By class, the errors that arose on lanes. Results that inherit one do not add to it."""
+    """By class, the errors of posted requests. Results that inherit one do not add to it."""
 
 
 def statistics_of(dispatcher: Dispatcher) -> Statistics:
@@ -45,14 +44,14 @@ def statistics_of(dispatcher: Dispatcher) -> Statistics:
     actors = {name: _actor(lanes, own) for name, own in lanes.topology.owners.items()}
     return Statistics(
         device=dispatcher.device,
-        actors=MappingProxyType(actors),
+        actors=actors,
         memory_used=lanes.group.memory_used,
         memory_limit=lanes.group.memory_limit,
         plans=dispatcher.jobs.planned,
         links=counts["links"],
         compiles=counts["compiles"],
         loads=counts["loads"],
-        errors=MappingProxyType(dict(lanes.supervisor.errors)),
+        errors=dict(lanes.supervisor.errors),
     )
 
 

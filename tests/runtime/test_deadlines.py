@@ -1,13 +1,16 @@
 """Cancellation and deadlines withdraw what has not started, and only stop waiting for the rest."""
 
 import asyncio
+import gc
 import random
+import time
 
 import anyio
 import numpy as np
 import pytest
 
 import baracuda_actor as ba
+from baracuda_actor.deadline import Deadline
 from baracuda_protocol import Add, Full, Mul
 from baracuda_protocol.in_place import AddInPlace
 from tests.latch import Latches
@@ -36,9 +39,9 @@ async def test_giving_up_withdraws_a_request_that_has_not_started(warm, how):
 
 async def test_a_request_that_has_started_keeps_its_memory_until_it_ends(warm):
     gpu, latches, _ = warm
-    await gpu.synchronize()
-    await anyio.sleep(0.05)
-    before, latch = memory_used(gpu), latches.hold(gpu.blas)
+    before = 4  # The fixture's one float.
+    await memory_falls_to(gpu, before)
+    latch = latches.hold(gpu.blas)
     await latch.entered()
     with pytest.raises(ba.DeadlineError, match=r"0\.01 s"), gpu.deadline(0.01):
         await latch.result
@@ -95,13 +98,15 @@ async def test_a_consumer_of_a_cancelled_write_raises_and_never_runs(warm):
 
 async def test_a_late_request_never_starts_even_if_the_loop_is_blocked(warm):
     gpu, latches, x = warm
-    latches.hold(gpu.blas, seconds=0.05)
+    latch = latches.hold(gpu.blas)
     fill_stream(gpu.blas)
     with gpu.deadline(0.01):
         gpu.blas.submit(AddInPlace(x, 1.0))
     end = latches.hold(gpu.blas, seconds=0)
+    time.sleep(0.02)
+    latch.open()
     while not end.is_entered:
-        pass
+        time.sleep(0.001)
     with pytest.raises(ba.DeadlineError):
         await x
     assert await x.item() == 1
@@ -166,14 +171,18 @@ async def test_cancelling_half_of_a_thousand_leaves_the_rest_right(gpu):
     async def request(number):
         return await (await actors[number % 5].ask(Mul(x, float(number))))[99].item()
 
-    for wave in ("cancelled", "whole"):
+    async def wave(victims):
         tasks = [asyncio.create_task(request(number)) for number in range(1000)]
-        for task in tasks[::2] if wave == "cancelled" else ():
-            asyncio.get_running_loop().call_later(chance.uniform(0, 0.05), task.cancel)
+        for number in victims:
+            asyncio.get_running_loop().call_later(chance.uniform(0, 0.05), tasks[number].cancel)
         await asyncio.wait(tasks)
-        assert not any(task.cancelled() for task in tasks[1::2] if wave == "cancelled")
-        assert all(task.cancelled() or task.result() == 99 * n for n, task in enumerate(tasks))
-    assert not any(task.cancelled() for task in tasks)
+        for number, task in enumerate(tasks):
+            assert number in victims if task.cancelled() else task.result() == 99 * number
+
+    await wave(victims=range(0, 1000, 2))
+    await asyncio.sleep(0.06)  # The timers hold their tasks.
+    await wave(victims=())
+    gc.collect()  # A cancelled task and its traceback form a cycle, which holds its tensors.
     await memory_falls_to(gpu, 800)
 
 
@@ -185,3 +194,57 @@ async def test_anyio_sees_a_task_that_awaits_a_tensor_as_blocked(warm):
         )
         await anyio.wait_all_tasks_blocked()
     assert await waits == [latch.result] * 2
+
+
+async def test_a_withdrawn_write_does_not_hide_the_failure_of_the_one_before(warm):
+    gpu, latches, x = warm
+    bad = ba.ops.embedding(await gpu.upload(7), gpu.ones(1, 1))
+    await gpu.synchronize()
+    with latches.holding(gpu.blas):
+        gpu.blas.submit(Add(x, 1.0))
+        fill_stream(gpu.blas)
+        gpu.blas.submit(AddInPlace(x, bad))
+        with pytest.raises(ba.DeadlineError):
+            await gpu.blas.ask(AddInPlace(x, 1.0), timeout=0.01)
+    with pytest.raises(IndexError):
+        await x
+    assert await x.item() == 1
+
+
+async def test_missed_deadlines_are_counted_and_not_logged(warm, caplog):
+    gpu, _, x = warm
+    with gpu.deadline(0):
+        unawaited = [x + 1.0 for _ in range(5)]
+    await gpu.synchronize()
+    del unawaited
+    gc.collect()
+    assert gpu.statistics().errors == {"DeadlineError": 5} and not caplog.records
+
+
+async def test_a_task_keeps_its_own_limit_when_an_inherited_one_ends(warm):
+    gpu, latches, _ = warm
+    released = asyncio.Event()
+
+    async def child():
+        with gpu.deadline(0.2):
+            await released.wait()
+            await latch.result
+
+    with latches.holding(gpu.blas) as latch:
+        with gpu.deadline(0.1):
+            task = asyncio.create_task(child())
+            await asyncio.sleep(0)
+        released.set()
+        with pytest.raises(ba.DeadlineError):
+            await task
+
+
+async def test_a_distant_deadline_is_forgotten_once_its_requests_are_done(warm):
+    gpu, _, x = warm
+    for _ in range(100):
+        with gpu.deadline(600):
+            y = x + 1.0
+        await y
+    await anyio.sleep(1.2)
+    gc.collect()
+    assert not [one for one in gc.get_objects() if type(one) is Deadline and one.remaining() > 500]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -290,3 +291,33 @@ def test_bad_devices_and_settings_are_refused():
         ba.Service("gpu")
     with pytest.raises(pydantic.ValidationError, match="mailbox_size"):
         ba.Settings(mailbox_size=0)
+
+
+async def test_closing_lets_a_download_that_is_under_way_finish(serve):
+    gpu, latches = await serve()
+    await gpu.blas.ask(Full((2**20,), 0.0))
+    latches.hold(gpu.blas, seconds=0.05)
+    download = asyncio.create_task(gpu.blas.submit(Full((2**20,), 3.0)).numpy())
+    await asyncio.sleep(0)
+    await gpu.aclose()
+    assert (await download == 3).all()
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+def test_a_service_whose_loop_has_ended_says_so_and_can_be_closed(device, loop):
+    gpu = anyio.run(ba.Service(device).start, backend=loop)
+    assert not gpu.health() and "loop" in gpu.health().problems[0]
+    with pytest.raises(ba.InvalidRequestError, match="loop and thread"):
+        anyio.run(gpu.upload, [1], backend=loop)
+    anyio.run(gpu.aclose, backend=loop)
+    assert gpu.health() == ba.Health("closed")
+
+
+def test_a_portal_survives_a_call_that_exits_but_not_a_fork(device, monkeypatch):
+    with ba.blocking(device) as portal:
+        with pytest.raises(SystemExit):
+            portal.call(lambda gpu: sys.exit())
+        assert portal.call(lambda gpu: gpu.ones(()).item()) == 1
+        with monkeypatch.context() as forked, pytest.raises(ba.ServiceClosedError, match="process"):
+            forked.setattr(os, "getpid", lambda: -1)
+            portal.call(lambda gpu: gpu.ones(()))

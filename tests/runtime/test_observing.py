@@ -36,6 +36,7 @@ async def test_statistics_count_requests_times_memory_and_errors(serve):
     assert fft.queue_seconds - before.queue_seconds >= 0.05
     assert snapshot.errors == {"OutOfMemoryError": 1}
     assert 4000 <= snapshot.memory_used < snapshot.memory_limit
+    assert json.loads(json.dumps(dataclasses.asdict(snapshot)))["actors"]["fft"]["failed"] == 2
     with pytest.raises(dataclasses.FrozenInstanceError):
         snapshot.plans = 0
 
