@@ -51,7 +51,6 @@ class Program:
     """
 
     request: Any
-    in_place: bool
     linked: Linked
 
     def __new__(

@@ -52,9 +52,6 @@ class Topology:
         self.priorities += [priority] * count
         return self.owners[name]
 
-    def owner_of(self, lane: int) -> str:
-        return next(name for name, lanes in self.owners.items() if lane in lanes)
-
     def route_of(self, family: str) -> Route:
         if family in _LIBRARY_FAMILIES:
             return Route.to(self.owners[family])

@@ -6,7 +6,7 @@
 
 enum { HOST_ALIGNMENT = 256, RETRIES = 3, RETRY_MICROSECONDS = 1000 };
 
-/* Asking the pool costs a third of a small command. Sizes must match exactly, so that a memory
+/* Reuse saves a small command two calls to the driver. Sizes must match exactly, so that a memory
  * checker still sees every overrun. */
 enum { SPARE_BYTES = 1 << 20 };
 

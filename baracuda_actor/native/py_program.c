@@ -122,7 +122,6 @@ static PyMethodDef methods[] = {{"prepare", (PyCFunction)prepare_method, METH_O}
 
 static PyMemberDef members[] = {
     {"request", T_OBJECT, offsetof(ProgramObject, request), READONLY},
-    {"in_place", T_BOOL, offsetof(ProgramObject, core.in_place), READONLY},
     {"linked", T_OBJECT, offsetof(ProgramObject, linked), READONLY},
     {NULL},
 };

@@ -13,7 +13,7 @@ def actor_of(gpu, tensor):
     """The actor whose newest work made the tensor."""
     lanes = gpu._running().lanes
     route = Route.to(lanes.topology.owners["imports"], follow=lanes.topology.actor_lanes)
-    return lanes.topology.owner_of(lanes.group.route([tensor.handle], route))
+    return lanes.topology.names[lanes.group.route([tensor.handle], route)]
 
 
 async def test_messages_functions_and_operators_make_one_chain(gpu):
