@@ -1,7 +1,6 @@
 """What the runtime needs of a device, and the choice of one."""
 
 import ctypes
-import logging
 import os
 import re
 from collections import Counter
@@ -11,13 +10,14 @@ from functools import cache
 from typing import Any, Protocol
 
 from baracuda_actor._lane import Program
+from baracuda_actor.failure import logger
 from baracuda_actor.settings import Settings
 from baracuda_protocol import Request
 from baracuda_protocol.errors import BaracudaError, InvalidRequestError
 from baracuda_protocol.layout import Layout
 
-logger = logging.getLogger("baracuda_actor")
-
+OLDEST_CAPABILITY = (8, 0)
+OLDEST_CUDA = (13, 0)
 INSTALL_HINT = (
     "install baracuda-actor with its cu13 extra, as in `pip install '.[cu13]'` in a clone"
 )

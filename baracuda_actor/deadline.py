@@ -15,6 +15,8 @@ from baracuda_actor.failure import Failure
 from baracuda_actor.loops import Loop
 from baracuda_protocol.errors import DeadlineError, InvalidRequestError
 
+_Withdraw = Callable[[Ticket, Failure], None]
+
 _FOREVER = 1e9
 _TIDY_TIME = 1.0
 """How often a deadline that is still far off lets go of the commands that are done."""
@@ -24,13 +26,13 @@ class Deadline:
     """A lane never starts a late command. A timer tells the awaiters, as it may be held."""
 
     def __init__(
-        self, seconds: float, outer: "Deadline | None", owner: "Deadlines", loop: Loop
+        self, seconds: float, outer: "Deadline | None", withdraw: _Withdraw, loop: Loop
     ) -> None:
         self.at = time.monotonic_ns() + round(seconds * 1e9)
         self.outer = outer
         self.is_active = True
         self._seconds = seconds
-        self._withdraw = owner.withdraw
+        self._withdraw = withdraw
         self._loop = loop
         self._tickets = deque[Ticket]()
         self._cancel_timer: Callable[[], None] | None = None
@@ -80,9 +82,9 @@ class Deadline:
 class Deadlines:
     """The deadline, if any, that each task has set for one service."""
 
-    def __init__(self, loop: Loop, withdraw: Callable[[Ticket, Failure], None]) -> None:
+    def __init__(self, loop: Loop, withdraw: _Withdraw) -> None:
         self.innermost = ContextVar[Deadline | None]("deadline", default=None)
-        self.withdraw = withdraw
+        self._withdraw = withdraw
         self._loop = loop
 
     def current(self) -> Deadline | None:
@@ -104,7 +106,7 @@ class Deadlines:
         if seconds >= _FOREVER:
             yield
             return
-        deadline = Deadline(seconds, self.innermost.get(), self, self._loop)
+        deadline = Deadline(seconds, self.innermost.get(), self._withdraw, self._loop)
         token = self.innermost.set(deadline)
         try:
             yield

@@ -93,8 +93,10 @@ class JobCache(dict[Hashable, Job | Views]):
         # A plan outlives its first request, and must not keep that request's tensors alive.
         outline = request.rebind(range(len(handles)), scalars)
         self.planned += 1
-        route = request.route if isinstance(request, SelfPlanned) else None
-        route = route or self._topology.route_of(request.family)
+        if isinstance(request, SelfPlanned):
+            route = request.route
+        else:
+            route = self._topology.route_of(request.family)
         return Job(request, layouts, Programs(self._plan(outline, layouts)), route)
 
     def _plan(self, request: Request, layouts: Sequence[Layout]) -> Callable[[int], Program]:

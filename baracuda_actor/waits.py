@@ -113,9 +113,9 @@ class Waits:
     def give_up(self, ticket: Ticket) -> None:
         """For a command whose only caller has stopped waiting, and has been told why."""
         error = DeadlineError("the request was withdrawn before it started")
-        self.withdraw(ticket, Failure(error, raised=True))
+        self.withdraw(ticket, Failure(error))
         if ticket.failure is not None:
-            ticket.failure.error()
+            ticket.failure.error()  # Marks it as raised, whatever withdrew or failed it.
 
     def reap(self) -> None:
         # The list outlives the call, so that Ctrl-C in the midst of it loses no waiter.

@@ -5,13 +5,11 @@ import platform
 from collections.abc import Iterator
 from importlib import metadata
 
-from baracuda_actor.backend import INSTALL_HINT, count_gpus
+from baracuda_actor.backend import INSTALL_HINT, OLDEST_CAPABILITY, OLDEST_CUDA, count_gpus
 from baracuda_actor.cli.driver import Driver, Gpu
 from baracuda_actor.settings import Settings
 from baracuda_protocol.errors import BaracudaError
 
-_OLDEST_CAPABILITY = (8, 0)
-_OLDEST_CUDA = (13, 0)
 _DRIVER_HINT = "install an NVIDIA driver for CUDA 13 (release 580 or newer)"
 
 _PACKAGES = ("baracuda-actor", "anyio", "ml_dtypes", "numpy", "pydantic", "scipy")
@@ -79,13 +77,13 @@ def _show_hardware() -> list[str]:
 
 
 def _shortcomings(cuda: tuple[int, int], gpus: list[Gpu]) -> Iterator[str]:
-    if cuda < _OLDEST_CUDA:
+    if cuda < OLDEST_CUDA:
         yield f"the driver supports only CUDA {_dotted(cuda)}: {_DRIVER_HINT}"
     if not gpus:
         yield "the driver shows no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
     for gpu in gpus:
-        if gpu.capability < _OLDEST_CAPABILITY:
-            oldest = _dotted(_OLDEST_CAPABILITY)
+        if gpu.capability < OLDEST_CAPABILITY:
+            oldest = _dotted(OLDEST_CAPABILITY)
             yield f"{gpu.device} is too old: it takes compute capability {oldest} (Ampere) or newer"
 
 

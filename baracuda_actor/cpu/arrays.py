@@ -1,17 +1,16 @@
 """NumPy's view of a storage, and conversions that behave as the GPU's do."""
 
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from baracuda_actor.staging import Array
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
 def values(tensor: Operand) -> Array:

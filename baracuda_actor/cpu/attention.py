@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_actor.cpu.arrays import Array, values, widened
+from baracuda_actor.cpu.arrays import values, widened
 from baracuda_actor.cpu.twin import twin
+from baracuda_actor.staging import Array
 from baracuda_protocol import ScaledDotProductAttention
 from baracuda_protocol.operand import Operand
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from baracuda_actor.cpu.arrays import Array, convert, values
+from baracuda_actor.cpu.arrays import convert, values
 from baracuda_actor.cpu.twin import twin
+from baracuda_actor.staging import Array
 from baracuda_protocol import dtypes
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.operand import Operand

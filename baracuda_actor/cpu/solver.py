@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from baracuda_actor.cpu.arrays import Array, values
+from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.twin import twin
+from baracuda_actor.staging import Array
 from baracuda_protocol import Cholesky, Eigh, Solve
 from baracuda_protocol.solver import NOT_FINITE, Factorisation
 

@@ -8,6 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from baracuda_actor import _lane
+from baracuda_actor.backend import OLDEST_CAPABILITY, OLDEST_CUDA
 from baracuda_actor.cuda import blas, fft, foreign, solver  # noqa: F401 - they register with `emit`
 from baracuda_actor.cuda.driver import address_of, call, describe
 from baracuda_actor.cuda.kernels import Kernels
@@ -21,8 +22,6 @@ from baracuda_protocol.layout import Layout
 from kernels_cuda import planning
 from kernels_cuda.compiler import Compiler
 from kernels_cuda.plan import Plan
-
-MIN_CAPABILITY = (8, 0)
 
 _LANE_FUNCTIONS = (  # In the order of the native `Driver`.
     "cuMemAllocFromPoolAsync",
@@ -207,9 +206,9 @@ def _architecture(gpu: Any) -> str:
     minor = call(
         driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu
     )
-    if (major, minor) < MIN_CAPABILITY:
+    if (major, minor) < OLDEST_CAPABILITY:
         raise BaracudaError(f"the GPU has compute capability {major}.{minor}, but 8.0 is needed")
-    if call(driver.cuDriverGetVersion) < 13_000:
+    if divmod(call(driver.cuDriverGetVersion) // 10, 100) < OLDEST_CUDA:
         raise BaracudaError(
             "the NVIDIA driver is too old for CUDA 13; install version 580 or later"
         )
