@@ -2,25 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeGuard
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import DTypeField, Scalar, Value
 from baracuda_protocol.layout import Layout, broadcast_shapes
-from baracuda_protocol.operand import Operand
+from baracuda_protocol.operand import Number, Operand
 from baracuda_protocol.request import Request, message
+
+
+def is_tensor(value: Operand | complex) -> TypeGuard[Operand]:
+    return isinstance(value, Operand) and not isinstance(value, Number)
+
+
+def _number_dtype(number: Operand | complex) -> DType:
+    return dtypes.of_scalar(number.dtype.type().item() if isinstance(number, Operand) else number)
 
 
 def promoted(*values: Operand | complex) -> DType:
     """`torch.result_type`: tensors with dimensions outrank 0-d ones, which outrank numbers."""
-    tensors = [value for value in values if isinstance(value, Operand)]
+    tensors = list(filter(is_tensor, values))
     return dtypes.promote_tiers(
         [
             [tensor.dtype for tensor in tensors if tensor.ndim],
             [tensor.dtype for tensor in tensors if not tensor.ndim],
-            [dtypes.of_scalar(value) for value in values if not isinstance(value, Operand)],
+            [_number_dtype(value) for value in values if not is_tensor(value)],
         ]
     )
 
@@ -51,7 +59,7 @@ class Pointwise(Request):
     def operand_dtype(self, name: str) -> DType:
         """The dtype that an operand is converted to before the function sees it."""
         common = self.common_dtype()
-        rounded = self.rounds_scalars or isinstance(getattr(self, name), Operand)
+        rounded = self.rounds_scalars or is_tensor(getattr(self, name))
         return common if rounded else dtypes.widened(common)
 
     def result_dtype(self) -> DType:

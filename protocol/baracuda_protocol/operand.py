@@ -35,6 +35,10 @@ class Operand:
     def ndim(self) -> int:
         return len(self.layout.shape)
 
+    def over(self, handle: Any) -> "Operand":
+        """The same layout over another handle, with no owner."""
+        return Operand(self.layout, handle)
+
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
         return core_schema.custom_error_schema(
@@ -42,3 +46,12 @@ class Operand:
             custom_error_type="tensor_type",
             custom_error_message="Input should be a Tensor; `await gpu.upload(array)` makes one",
         )
+
+
+class Number(Operand):
+    """A Python number that lives on the device. It promotes as a number, not as a tensor."""
+
+    __slots__ = ()
+
+    def over(self, handle: Any) -> Operand:
+        return Number(self.layout, handle)

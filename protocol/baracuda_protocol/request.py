@@ -31,6 +31,11 @@ class Request:
     def op_name(cls) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
+    @classmethod
+    def checks_data(cls) -> bool:
+        """Whether it can fail by the values of its tensors."""
+        return cls.data_error is not Request.data_error
+
     def views(self) -> Sequence[Layout] | None:
         """The results as views of the first tensor, or None if they have to be computed."""
         return None
@@ -75,18 +80,25 @@ class Request:
 
     def rebind(self, handles: Iterable[Any], scalars: Iterable[complex]) -> Self:
         """The same request over other handles and numbers, in the order that `split` gives."""
-        fields = dict(vars(self))
-        fields.update(zip(self.scalar_names(), scalars, strict=True))
-        names = [name for name, value in fields.items() if isinstance(value, Operand)]
-        for name, handle in zip(names, handles, strict=True):
-            fields[name] = Operand(fields[name].layout, handle)
-        twin = object.__new__(type(self))
-        vars(twin).update(fields)
+        moved = [one.over(handle) for one, handle in zip(self.tensors(), handles, strict=True)]
+        twin = self.over(moved)
+        vars(twin).update(zip(self.scalar_names(), scalars, strict=True))
+        return twin
+
+    def over(self, tensors: Iterable[Operand]) -> Self:
+        """The same request over other tensors, in the order of `tensors()`. It is not validated."""
+        twin, replacements = object.__new__(type(self)), iter(tensors)
+        for name, value in vars(self).items():
+            vars(twin)[name] = next(replacements) if isinstance(value, Operand) else value
         return twin
 
 
 class MultiResult(Request):
     """A request that gives, or can be asked to give, a tuple of tensors."""
+
+
+class Composite(Request):
+    """An op that is written in terms of others, and fused as a pipeline is."""
 
 
 _RequestType = TypeVar("_RequestType", bound=type[Request])

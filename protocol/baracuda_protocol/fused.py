@@ -1,0 +1,60 @@
+"""Several ops as one, which is what fusing makes of them. Users never send it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from baracuda_protocol.dtypes import DType
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+from baracuda_protocol.request import Request
+
+
+class Argument(NamedTuple):
+    source: str | int
+    """The field that holds a tensor or a number, or the index of an earlier step."""
+    dtype: DType
+    """What it is rounded to before the function sees it."""
+
+
+class Step(NamedTuple):
+    """One scalar function. Its result is rounded to `dtype`, as if it had been stored."""
+
+    function: str
+    arguments: tuple[Argument, ...]
+    dtype: DType
+
+
+class Fused(Request):
+    """Steps over tensors that all have the shape of `value`, which the last step gives.
+
+    With no `reader` that value is the result. A reader is a reduction or a norm that takes it as
+    its `input`, and whose other tensors have their indices in `tensors()` as their handles.
+    """
+
+    def __init__(
+        self,
+        operands: dict[str, Operand | complex],
+        steps: Sequence[Step],
+        value: Layout,
+        reader: Request | None = None,
+    ) -> None:
+        vars(self).update(operands)
+        self.numbers = [name for name, one in operands.items() if not isinstance(one, Operand)]
+        self.steps = tuple(steps)
+        self.value = value
+        self.reader = reader
+
+    def scalar_names(self) -> list[str]:
+        return self.numbers
+
+    def infer(self) -> Sequence[Layout]:
+        return [self.value] if self.reader is None else self.reader.infer()
+
+
+class FusedWrite(Fused):
+    """Stores the value in its first tensor, converting it to that dtype."""
+
+    in_place = True
+
+    def infer(self) -> Sequence[Layout]:
+        return [self.tensors()[0].layout]
