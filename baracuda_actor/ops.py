@@ -25,9 +25,13 @@ mul = _op(_messages.Mul)
 ne = _op(_messages.Ne)
 neg = _op(_messages.Neg)
 pow = _op(_messages.Pow)
+relu = _op(_messages.Relu)
 remainder = _op(_messages.Remainder)
+sigmoid = _op(_messages.Sigmoid)
+silu = _op(_messages.Silu)
 sqrt = _op(_messages.Sqrt)
 sub = _op(_messages.Sub)
+tanh = _op(_messages.Tanh)
 where = _op(_messages.Where)
 
 # shape
@@ -50,6 +54,7 @@ sum = _op(_messages.Sum)
 
 # norm
 layer_norm = _op(_messages.LayerNorm)
+rms_norm = _op(_messages.RmsNorm)
 softmax = _op(_messages.Softmax)
 
 # index

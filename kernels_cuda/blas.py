@@ -13,8 +13,9 @@ from baracuda_protocol import Linear, Matmul, dtypes
 from baracuda_protocol.layout import ALIGNMENT, Layout, broadcast_shapes
 from kernels_cuda.calls import Gemm, Matrix, Pointer
 from kernels_cuda.geometry import coalesced
-from kernels_cuda.map import Input, dense_copy, fill, map_into
+from kernels_cuda.map import dense_copy, fill, map_into
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
+from kernels_cuda.source import Input
 
 MAX_BATCH = 65_535
 MAX_CALLS = 64

@@ -1,15 +1,27 @@
 """Plans the elementwise family: each op is its functor in the map skeleton."""
 
+from baracuda_protocol import dtypes
+from baracuda_protocol.dtypes import DType
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.operand import Operand
-from kernels_cuda.map import Input, Rounded, map_into
+from kernels_cuda.map import map_into
 from kernels_cuda.plan import Builder, planner
+from kernels_cuda.source import Input, Rounded
+
+_COARSE = frozenset({"Sigmoid", "Silu", "Tanh"})
 
 
 @planner.register
 def _pointwise(request: Pointwise, builder: Builder) -> None:
-    inputs = inputs_of(request, builder)
-    map_into(builder, builder.results[0], request.function(), inputs, result=request.result_dtype())
+    inputs, dtype = inputs_of(request, builder), request.result_dtype()
+    functor = functor_of(request.function(), dtype)
+    map_into(builder, builder.results[0], functor, inputs, result=dtype)
+
+
+def functor_of(function: str, dtype: DType) -> str:
+    """Some functions have a cheaper form for a result that is rounded to a half."""
+    is_coarse = function in _COARSE and dtypes.name_of(dtype) in dtypes.HALVES
+    return f"Coarse{function}" if is_coarse else function
 
 
 def inputs_of(request: Pointwise, builder: Builder) -> list[Input]:

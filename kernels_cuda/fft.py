@@ -4,8 +4,9 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.fft import Transform
 from kernels_cuda.calls import Fourier
 from kernels_cuda.geometry import coalesced
-from kernels_cuda.map import Input, copy_into, fill, map_into, padded_copy
+from kernels_cuda.map import copy_into, fill, map_into, padded_copy
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
+from kernels_cuda.source import Input
 
 MAX_ELEMENTS = 2**30
 """Larger batches are cut up, because past 32 bits cuFFT takes only lengths with small factors."""

@@ -47,6 +47,11 @@ def coalesced(*layouts: Layout) -> list[Layout]:
     return [layout._replace(shape=shape, strides=steps) for layout, steps in pairs]
 
 
+def joined(outer: Layout, inner: Layout) -> Layout:
+    """The dimensions of one and then of the other, which are parts of the same tensor."""
+    return outer._replace(shape=outer.shape + inner.shape, strides=outer.strides + inner.strides)
+
+
 def three_dimensional(size: Any, what: str) -> tuple[int, int, int]:
     sizes = list(size) if isinstance(size, tuple | list) else [size]
     if not 1 <= len(sizes) <= 3 or not all(

@@ -22,12 +22,13 @@ class Kernel(NamedTuple):
     shared: int = 0
     """Bytes of dynamic shared memory."""
     preamble: str = ""
-    """Source that goes after the headers."""
+    """Source that goes after the headers, once for all the kernels that share it."""
 
     @property
     def name(self) -> str:
-        """Unique, and starting with the template and its first argument for a profiler to show."""
-        label = "_".join(re.findall(r"\w+", self.struct)[:2])
+        """Unique, and starting with the template and its functors for a profiler to show."""
+        names = re.findall(r"\w+", self.struct)[:2] + re.findall(r"Source<(\w+)", self.struct)
+        label = "_".join(name for name in names if name != "Source")
         return f"{label}_{hashlib.sha256((self.preamble + self.struct).encode()).hexdigest()[:12]}"
 
     def source(self) -> str:
@@ -38,7 +39,7 @@ class Kernel(NamedTuple):
 
     def definition(self) -> str:
         # The assertions catch a planner that disagrees with its kernel, with no GPU at hand.
-        return f"""{self.preamble}
+        return f"""
 using {self.name}_t = {self.struct};
 static_assert(sizeof({self.name}_t::Params) == 8 * {self.words});
 static_assert({self.name}_t::threads == {self.threads});
@@ -85,11 +86,12 @@ def _argument(dtype: dtypes.DType, is_pointer: bool) -> str:
 
 
 def source_of(kernels: Iterable[Kernel]) -> str:
-    definitions = {kernel.definition(): kernel for kernel in kernels}
-    headers = {header for kernel in definitions.values() for header in kernel.headers}
-    if any("float8" in definition for definition in definitions):
+    kernels = list(kernels)
+    parts = dict.fromkeys(part for one in kernels for part in (one.preamble, one.definition()))
+    headers = {header for kernel in kernels for header in kernel.headers}
+    if any("float8" in part for part in parts):
         headers.add("float8.cuh")
-    return "".join([*(f'#include "{header}"\n' for header in sorted(headers)), *definitions])
+    return "".join([*(f'#include "{header}"\n' for header in sorted(headers)), *parts])
 
 
 def template(name: str, *arguments: str | int | dtypes.DType) -> str:

@@ -1,35 +1,18 @@
 """Plans the elementwise skeleton, which other families also use to copy, fill and scale."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
-from baracuda_protocol.layout import ALIGNMENT, Layout, Shape
+from baracuda_protocol.layout import ALIGNMENT, Layout
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div, coalesced, index_type, is_packable, pack_width
 from kernels_cuda.kernel import element_type, template
 from kernels_cuda.plan import Buffer, Builder, Constant
+from kernels_cuda.source import Input, Source
 
 THREADS = 256
 SINGLES = 4
-
-
-class Rounded(NamedTuple):
-    """A tensor that is converted to `dtype` as it is read."""
-
-    buffer: Buffer
-    dtype: DType
-
-
-class Position(NamedTuple):
-    """Gives each element `base` plus the sum of its indices times `weights`."""
-
-    weights: Shape
-    base: Word = 0
-
-
-Input: TypeAlias = Buffer | Rounded | Constant | Position
 
 
 def map_into(
@@ -43,62 +26,39 @@ def map_into(
     preamble: str = "",
 ) -> None:
     """`out = function(*inputs)`, with the inputs broadcast and the result rounded to `result`."""
-    if not out.layout.size:
-        return
-    sources = [Rounded(x, x.dtype) if isinstance(x, Buffer) else x for x in inputs]
+    if out.layout.size:
+        source = Source.of(function, inputs, out.layout.shape, header, preamble)
+        map_source(builder, out, source, result)
+
+
+def map_source(builder: Builder, out: Buffer, source: Source, result: DType | None = None) -> None:
+    """Stores a source of the shape of `out`, which has elements, rounded to `result` first."""
     order = sorted(range(out.layout.ndim), key=lambda d: -abs(out.layout.strides[d]))
-    spread = [out.layout, *(_layout_of(source, out.layout.shape) for source in sources)]
-    target, *layouts = coalesced(*(layout.take(order) for layout in spread))
-    width = _width(target, [x.buffer.dtype for x in sources if isinstance(x, Rounded)])
+    target, *layouts = coalesced(*(x.take(order) for x in (out.layout, *source.layouts)))
+    source = source.over(layouts)
+    width = _width(target, source)
+    reader, operands = source.spelled(width)
 
     *outer, columns = target.shape
     packs = target.size // columns * ceil_div(columns, width)
     words: list[Word] = [packs, columns, *outer, ceil_div(columns, width)]
-    words += [out.pointer, *target.strides]
-    readers = []
-    for number, (source, layout) in enumerate(zip(sources, layouts, strict=True)):
-        reader, operand = _reader(source, layout, width)
-        readers.append(template("Input", number, reader))
-        words += operand
     stored = element_type(out.dtype, target.offset)
-    rounded = stored if result in (None, out.dtype) else result
-    index = index_type(target, *layouts)
-    struct = template("Map", function, target.ndim, width, index, rounded, stored, *readers)
-    blocks = ceil_div(packs, THREADS if width > 1 else THREADS * SINGLES)
+    rounded = stored if result is None or result == out.dtype else result
     builder.launch(
-        ["map.cuh", header], struct, words, blocks=blocks, threads=THREADS, preamble=preamble
+        ["map.cuh", *source.headers],
+        template("Map", reader, target.ndim, width, index_type(target, *layouts), rounded, stored),
+        [*words, out.pointer, *target.strides, *operands],
+        blocks=ceil_div(packs, THREADS if width > 1 else THREADS * SINGLES),
+        threads=THREADS,
+        preamble=source.preamble,
     )
 
 
-def _layout_of(source: Rounded | Constant | Position, shape: Shape) -> Layout:
-    if isinstance(source, Rounded):
-        return source.buffer.layout.broadcast_to(shape)
-    strides = source.weights if isinstance(source, Position) else (0,) * len(shape)
-    return Layout(shape, strides, dtypes.named("int64"))
-
-
-def _width(target: Layout, others: list[DType]) -> int:
-    if any(dtypes.bits(dtype) == 4 for dtype in (target.dtype, *others)):
+def _width(target: Layout, source: Source) -> int:
+    if any(dtypes.bits(layout.dtype) == 4 for layout in (target, *source.tensors())):
         return 1
-    width = pack_width(target.dtype, *others)
+    width = pack_width(*(layout.dtype for layout in (target, *source.moving())))
     return width if is_packable(target, width) else 1
-
-
-def _reader(
-    source: Rounded | Constant | Position, layout: Layout, width: int
-) -> tuple[str, list[Word]]:
-    if isinstance(source, Position):
-        return "FromPosition", [source.base, *layout.strides]
-    if isinstance(source, Constant):
-        padding = [0] * (layout.ndim - 1)
-        return template("FromConstant", source.stored, source.dtype), [*source.words, *padding]
-    if width > 1 and is_packable(layout, width):
-        access = "Packed"
-    else:
-        access = "Repeated" if width > 1 and layout.strides[-1] == 0 else "Scattered"
-    stored = element_type(layout.dtype, layout.offset)
-    reader = template("FromTensor", stored, source.dtype, f"Access::{access}")
-    return reader, [source.buffer.pointer, *layout.strides]
 
 
 def copy_into(builder: Builder, out: Buffer, source: Buffer) -> None:

@@ -10,6 +10,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     custom,
     elementwise,
     fft,
+    fused,
     index,
     norm,
     reduce,

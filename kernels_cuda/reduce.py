@@ -1,15 +1,24 @@
 """Plans the reduce family."""
 
+import math
 from typing import NamedTuple
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
-from baracuda_protocol.layout import Layout
+from baracuda_protocol.layout import ALIGNMENT, Layout
 from baracuda_protocol.reduce import Reduction
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import ceil_div, coalesced, index_type, pack_width, power_of_two_above
+from kernels_cuda.geometry import (
+    ceil_div,
+    coalesced,
+    index_type,
+    joined,
+    pack_width,
+    power_of_two_above,
+)
 from kernels_cuda.kernel import template
 from kernels_cuda.plan import Buffer, Builder, planner
+from kernels_cuda.source import Source
 
 THREADS = 256
 BLOCKS_TO_FILL_DEVICE = 1024
@@ -20,59 +29,94 @@ MIN_STEPS = 16
 class Fold(NamedTuple):
     function: str
     dtype: DType
-    """What each element is rounded to."""
+    """What the totals are computed in."""
     elements: int
     """How many of the request's own elements make one result."""
 
 
+class Walk(NamedTuple):
+    """The order in which a kernel visits its source."""
+
+    source: Source
+    """With the dimensions that packs run along last."""
+    along_folded: bool
+    width: int
+    kept: Layout
+    folded: Layout
+    """Both count packs, where packs run along them."""
+
+
 @planner.register
 def _reduction(request: Reduction, builder: Builder) -> None:
-    source, (out,) = builder.tensor(request.input), builder.results
-    layout, dims = source.layout, request.reduced_dims()
-    kept = layout.take([d for d in range(layout.ndim) if d not in dims])
-    folded = layout.take(sorted(dims, key=lambda d: -abs(layout.strides[d])))
-    fold = Fold(type(request).__name__, out.dtype, folded.size)
-    _reduce(builder, fold, out, source.view(*coalesced(kept)), *coalesced(folded))
+    reduce(request, builder, Source.plain(builder.tensor(request.input), builder.results[0].dtype))
 
 
-def _reduce(builder: Builder, fold: Fold, out: Buffer, source: Buffer, folded: Layout) -> None:
-    """`source` holds the kept dimensions, and `folded` the others."""
-    kept = source.layout
-    index = index_type(Layout(kept.shape + folded.shape, kept.strides + folded.strides, kept.dtype))
-    nearer = abs(folded.strides[-1]) <= abs(kept.strides[-1])
-    along_folded = kept.size == 1 or (folded.size > 1 and nearer)
-    width = _width(folded, kept, fold) if along_folded else _width(kept, folded, fold)
-    kept, folded = (
-        (kept, _in_packs(folded, width)) if along_folded else (_in_packs(kept, width), folded)
-    )
-
-    if along_folded:
-        lanes = min(power_of_two_above(ceil_div(folded.size, 4)), THREADS)
-    else:
-        lanes = THREADS // min(power_of_two_above(kept.size), 32)
-        lanes = min(lanes, power_of_two_above(ceil_div(folded.size, MIN_STEPS)))
-    tiles = ceil_div(kept.size, THREADS // lanes)
-    splits = max(min(BLOCKS_TO_FILL_DEVICE // tiles, folded.size // (lanes * MIN_STEPS)), 1)
-
-    wide = dtypes.widened(fold.dtype)
-    target = out if splits == 1 else builder.scratch((splits, out.layout.size), wide)
-    types = (source.dtype, fold.dtype, target.dtype, splits > 1)
-    mapping = (kept.ndim, folded.ndim, along_folded, width, index)
-    words: list[Word] = [source.pointer, target.pointer, kept.size, folded.size, lanes, splits]
-    words += [fold.elements, *kept.shape, *kept.strides, *folded.shape, *folded.strides]
-    struct = template("Reduce", fold.function, *types, *mapping)
-    builder.launch(["reduce.cuh"], struct, words, blocks=tiles * splits, threads=THREADS)
-    if splits > 1:
-        partials, across = target.view(target.layout.take([1])), target.layout.take([0])
-        _reduce(builder, fold._replace(dtype=wide), out, partials, across)
+def reduce(request: Reduction, builder: Builder, source: Source) -> None:
+    """`source` stands for the request's input, converted to the dtype of the result."""
+    (out,), dims = builder.results, request.reduced_dims()
+    elements = math.prod(request.input.shape[d] for d in dims)
+    fold = Fold(type(request).__name__, dtypes.widened(out.dtype), elements)
+    _launch(builder, fold, out, _walk(source, dims, fold))
 
 
-def _width(packed: Layout, other: Layout, fold: Fold) -> int:
-    width = min(pack_width(packed.dtype, dtypes.widened(fold.dtype)), 16 // packed.dtype.itemsize)
-    steps = [*packed.strides[:-1], *(other.strides if other.size > 1 else ())]
-    aligned = not any(n % width for n in (packed.offset, packed.shape[-1], *steps))
-    return width if aligned and packed.strides[-1] == 1 else 1
+def _walk(source: Source, dims: tuple[int, ...], fold: Fold) -> Walk:
+    lead = source.heaviest()
+    strides = source.layouts[lead].strides
+    kept_dims = [d for d in range(len(strides)) if d not in dims]
+    folded_dims = sorted(dims, key=lambda d: -_distance(strides[d]))
+    all_kept = coalesced(*(layout.take(kept_dims) for layout in source.layouts))
+    all_folded = coalesced(*(layout.take(folded_dims) for layout in source.layouts))
+    kept, folded = all_kept[lead], all_folded[lead]
+    nearer = _distance(folded.strides[-1]) <= _distance(kept.strides[-1])
+    if kept.size == 1 or (folded.size > 1 and nearer):
+        source = source.over([*map(joined, all_kept, all_folded)])
+        width = _width(source, fold)
+        return Walk(source, True, width, kept, _in_packs(folded, width))
+    source = source.over([*map(joined, all_folded, all_kept)])
+    width = _width(source, fold)
+    return Walk(source, False, width, _in_packs(kept, width), folded)
+
+
+def _distance(stride: int) -> float:
+    """A dimension that only repeats is the worst one to run along: it has nothing to load."""
+    return abs(stride) or math.inf
+
+
+def _width(source: Source, fold: Fold) -> int:
+    loaded = [layout.dtype for layout in source.moving()] or [fold.dtype]
+    width = min(pack_width(*loaded, fold.dtype), ALIGNMENT // min(x.itemsize for x in loaded))
+    return width if source.suits_packs(width) else 1
 
 
 def _in_packs(layout: Layout, width: int) -> Layout:
     return layout.narrow(layout.ndim - 1, 0, layout.shape[-1] // width, width)
+
+
+def _lanes(walk: Walk) -> int:
+    if walk.along_folded:
+        return min(power_of_two_above(ceil_div(walk.folded.size, 4)), THREADS)
+    lanes = THREADS // min(power_of_two_above(walk.kept.size), 32)
+    return min(lanes, power_of_two_above(ceil_div(walk.folded.size, MIN_STEPS)))
+
+
+def _launch(builder: Builder, fold: Fold, out: Buffer, walk: Walk) -> None:
+    source, along_folded, width, kept, folded = walk
+    lanes = _lanes(walk)
+    tiles = ceil_div(kept.size, THREADS // lanes)
+    splits = max(min(BLOCKS_TO_FILL_DEVICE // tiles, folded.size // (lanes * MIN_STEPS)), 1)
+    target = out if splits == 1 else builder.scratch((splits, out.layout.size), fold.dtype)
+
+    reader, operands = source.spelled(width)
+    types = (reader, fold.dtype, target.dtype, splits > 1)
+    mapping = (kept.ndim, folded.ndim, along_folded, width, index_type(*source.layouts, out.layout))
+    words: list[Word] = [target.pointer, kept.size, folded.size, lanes, splits, fold.elements]
+    builder.launch(
+        ["reduce.cuh", *source.headers],
+        template("Reduce", fold.function, *types, *mapping),
+        [*words, *kept.shape, *folded.shape, *operands],
+        blocks=tiles * splits,
+        threads=THREADS,
+        preamble=source.preamble,
+    )
+    if splits > 1:
+        _launch(builder, fold, out, _walk(Source.plain(target, fold.dtype), (0,), fold))

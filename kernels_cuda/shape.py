@@ -3,8 +3,9 @@
 from baracuda_protocol import Arange, Eye, Full, Linspace, Ones, Zeros, dtypes
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.shape import Copy
-from kernels_cuda.map import Input, Position, copy_into, fill, map_into
+from kernels_cuda.map import copy_into, fill, map_into
 from kernels_cuda.plan import Builder, Constant, planner
+from kernels_cuda.source import Input, Position
 
 planner.register(Zeros, lambda request, builder: fill(builder, builder.results[0], 0))
 planner.register(Ones, lambda request, builder: fill(builder, builder.results[0], 1))

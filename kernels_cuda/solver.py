@@ -7,8 +7,9 @@ from baracuda_protocol.layout import Layout, Shape
 from kernels_cuda.calls import Gesv, Potrf, Stack, Syev, Word
 from kernels_cuda.geometry import ceil_div
 from kernels_cuda.kernel import template
-from kernels_cuda.map import Input, Position, copy_into, dense_copy, fill, map_into
+from kernels_cuda.map import copy_into, dense_copy, fill, map_into
 from kernels_cuda.plan import Buffer, Builder, planner
+from kernels_cuda.source import Input, Position
 
 THREADS = 256
 MAX_LOOPED = 16

@@ -1,7 +1,7 @@
 """Twins of the elementwise family. Each function has the name of its CUDA functor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from baracuda_actor.cpu.arrays import convert, values
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
 from baracuda_protocol import dtypes
+from baracuda_protocol.dtypes import DType
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.operand import Operand
 
@@ -45,6 +46,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Gelu": lambda x: x * scipy.special.ndtr(x),
     "GeluTanh": _gelu_tanh,
     "Relu": lambda x: np.maximum(x, 0),
+    "Tanh": np.tanh,
+    "Sigmoid": scipy.special.expit,
     "Silu": lambda x: x * scipy.special.expit(x),
     "Add": lambda a, b, alpha: a + _scaled(b, alpha),
     "Sub": lambda a, b, alpha: a - _scaled(b, alpha),
@@ -66,12 +69,21 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def apply(function: str, arguments: Iterable[tuple[Array, DType]], dtype: DType) -> Array:
+    """Converts each argument to the dtype beside it, and rounds the result to `dtype`."""
+    wide = [convert(x, to).astype(dtypes.widened(to), copy=False) for x, to in arguments]
+    return convert(np.asarray(FUNCTIONS[function](*wide)), dtype)
+
+
+def array_of(operand: Operand | complex) -> Array:
+    """Its values, with each dimension that only repeats them cut to size 1."""
+    if not isinstance(operand, Operand):
+        return np.asarray(operand)
+    return values(operand)[(*(slice(None if step else 1) for step in operand.strides), ...)]
+
+
 @twin.register
 def _pointwise(request: Pointwise) -> Any:
-    arguments = []
-    for name, operand in request.operands().items():
-        dtype = request.operand_dtype(name)
-        array = values(operand) if isinstance(operand, Operand) else np.asarray(operand)
-        arguments.append(convert(array, dtype).astype(dtypes.widened(dtype), copy=False))
-    result = np.asarray(FUNCTIONS[request.function()](*arguments))
-    return convert(result, request.result_dtype())
+    operands = request.operands().items()
+    arguments = [(array_of(operand), request.operand_dtype(name)) for name, operand in operands]
+    return apply(request.function(), arguments, request.result_dtype())

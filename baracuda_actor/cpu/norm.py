@@ -6,7 +6,7 @@ import numpy as np
 
 from baracuda_actor.cpu.arrays import widened
 from baracuda_actor.cpu.twin import twin
-from baracuda_protocol import LayerNorm, Softmax
+from baracuda_protocol import LayerNorm, RmsNorm, Softmax
 
 
 @twin.register
@@ -26,3 +26,10 @@ def _layer_norm(request: LayerNorm) -> Any:
     if request.bias is not None:
         result += widened(request.bias)
     return result
+
+
+@twin.register
+def _rms_norm(request: RmsNorm) -> Any:
+    x, axes = widened(request.input), tuple(range(-len(request.normalized_shape), 0))
+    result = x / np.sqrt(np.square(x).mean(axes, np.float64, keepdims=True) + request.epsilon())
+    return result if request.weight is None else result * widened(request.weight)

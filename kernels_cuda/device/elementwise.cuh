@@ -2,14 +2,42 @@
 #pragma once
 
 #include "complex.cuh"
+#include "source.cuh"
 
-struct Identity { template <class T> T operator()(T x) const { return x; } };
+// Fused steps must round as they do alone. So a functor ends with `product` rather than `*`, which
+// the compiler would contract with a sum that follows.
+template <class T>
+T product(T a, T b) {
+    if constexpr (same<T, float>) return __fmul_rn(a, b);
+    else if constexpr (same<T, double>) return __dmul_rn(a, b);
+    else return a * b;
+}
+
 struct Assign { template <class T> T operator()(T, T x) const { return x; } };
 struct Exp { template <class T> T operator()(T x) const { return exp(x); } };
 struct Sqrt { template <class T> T operator()(T x) const { return sqrt(x); } };
 struct Neg { template <class T> T operator()(T x) const { return -x; } };
 struct Relu { template <class T> T operator()(T x) const { return x < 0 ? 0 : x; } };
 struct Silu { template <class T> T operator()(T x) const { return x / (1 + exp(-x)); } };
+struct Sigmoid { template <class T> T operator()(T x) const { return 1 / (1 + exp(-x)); } };
+struct Tanh { template <class T> T operator()(T x) const { return tanh(x); } };
+
+// The coarse forms are for results that become halves. They are good to about 1 in 10^5, for a
+// third of the instructions, which keeps a fused chain of them bound by memory.
+inline float coarse_sigmoid(float x, float slope) {
+    float power, result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * (slope * -1.44269504f)));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + power));
+    return result;
+}
+
+struct CoarseSigmoid { float operator()(float x) const { return coarse_sigmoid(x, 1); } };
+struct CoarseSilu { float operator()(float x) const { return x * coarse_sigmoid(x, 1); } };
+
+// Near 0 the difference would cancel, but there the tanh of a half rounds to that half.
+struct CoarseTanh {
+    float operator()(float x) const { return fabs(x) < 0x1p-6f ? x : 2 * coarse_sigmoid(x, 2) - 1; }
+};
 
 struct Abs {
     template <class T>
@@ -22,27 +50,28 @@ struct Abs {
 struct Gelu {
     template <class T>
     T operator()(T x) const {
-        return T(0.5) * x * (1 + erf(x * T(0.70710678118654752440)));
+        return product(T(0.5) * x, 1 + erf(x * T(0.70710678118654752440)));
     }
 };
 
 struct GeluTanh {
     template <class T>
     T operator()(T x) const {
-        return T(0.5) * x * (1 + tanh(T(0.79788456080286535588) * (x + T(0.044715) * x * x * x)));
+        return product(T(0.5) * x, 1 + tanh(T(0.79788456080286535588) * (x + T(0.044715) * x * x * x)));
     }
 };
 
 // A complex product with 1 is not exact: it turns an infinite part into NaN.
 template <class T>
-T scaled(T x, T alpha) {
-    if constexpr (is_complex<T>) return alpha.im == 0 ? x * alpha.re : x * alpha;
-    else return x * alpha;
+T plus_scaled(T a, T b, T alpha) {
+    if constexpr (is_complex<T>) return a + (alpha.im == 0 ? b * alpha.re : b * alpha);
+    else if constexpr (is_real<T>) return fma(b, alpha, a);
+    else return a + b * alpha;
 }
 
-struct Add { template <class T> T operator()(T a, T b, T alpha) const { return a + scaled(b, alpha); } };
-struct Sub { template <class T> T operator()(T a, T b, T alpha) const { return a - scaled(b, alpha); } };
-struct Mul { template <class T> T operator()(T a, T b) const { return a * b; } };
+struct Add { template <class T> T operator()(T a, T b, T alpha) const { return plus_scaled(a, b, alpha); } };
+struct Sub { template <class T> T operator()(T a, T b, T alpha) const { return plus_scaled<T>(a, -b, alpha); } };
+struct Mul { template <class T> T operator()(T a, T b) const { return product(a, b); } };
 struct Scale { template <class T, class Real> T operator()(T a, Real b) const { return a * b; } };
 struct Div { template <class T> T operator()(T a, T b) const { return a / b; } };
 
@@ -98,7 +127,7 @@ struct Pow {
             if (base == T{0, 0} && exponent.re > 0) return {0, 0};
             return exp(exponent * log(base));
         } else if constexpr (is_real<T>) {
-            return exponent == 2 ? base * base : pow(base, exponent);
+            return exponent == 2 ? product(base, base) : pow(base, exponent);
         } else {
             if (int64(exponent) < 0) return base == 1 || base == T(-1) ? (exponent & 1 ? base : 1) : 0;
             uint64 result = 1;

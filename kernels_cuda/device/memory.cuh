@@ -77,11 +77,24 @@ struct Site {
         at[0] = rest;
     }
 
-    Index offset(const int64 (&strides)[Rank]) const {
+    // By its first `Dims` dimensions.
+    template <int Dims = Rank>
+    Index offset(const int64* strides) const {
         Index total = 0;
 #pragma unroll
-        for (int d = 0; d < Rank; d++) total += at[d] * Index(strides[d]);
+        for (int d = 0; d < Dims; d++) total += at[d] * Index(strides[d]);
         return total;
+    }
+
+    // This position in the outer dimensions, and `inner` in the rest.
+    template <int Inner>
+    Site<Rank + Inner, Index> then(const Site<Inner, Index>& inner) const {
+        Site<Rank + Inner, Index> both;
+#pragma unroll
+        for (int d = 0; d < Rank; d++) both.at[d] = at[d];
+#pragma unroll
+        for (int d = 0; d < Inner; d++) both.at[Rank + d] = inner.at[d];
+        return both;
     }
 };
 

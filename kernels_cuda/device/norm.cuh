@@ -47,3 +47,25 @@ struct LayerNorm {
         });
     }
 };
+
+// `weight` is a dense row, or null.
+template <class Weight>
+struct RmsNorm {
+    int64 weight;
+    double eps;
+
+    template <class Row>
+    void operator()(const Row& row) const {
+        using T = typename Row::T;
+        T scale = rsqrt(row.fold(0, Plus{}, [](T x) { return x * x; }) / row.size + T(eps));
+        row.write([&](auto& values, auto column) {
+            Pack<Weight, Row::width> weights;
+            if (weight) weights = load<Weight, Row::width>(weight, column);
+#pragma unroll
+            for (int i = 0; i < Row::width; i++) {
+                values[i] *= scale;
+                if (weight) values[i] *= convert<T>(weights[i]);
+            }
+        });
+    }
+};

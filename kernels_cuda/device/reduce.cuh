@@ -1,4 +1,4 @@
-// The reduction skeleton: folds the reduced dimensions of a strided tensor into a dense output.
+// The reduction skeleton: folds the reduced dimensions of a source into a dense output.
 //
 // A block is `lanes` threads for each of several outputs. Neighbouring threads run along whichever
 // of the two is nearer in memory, and so do packs. With few outputs, `splits` blocks share each and
@@ -7,7 +7,7 @@
 #pragma once
 
 #include "complex.cuh"
-#include "memory.cuh"
+#include "source.cuh"
 
 struct Sum {
     template <class T> static T identity() { return T{}; }
@@ -23,35 +23,50 @@ struct Mean : Sum {
     }
 };
 
-// Elements of type In are rounded to As. `Partial` leaves out the functor's last step.
-template <class Function, class In, class As, class Out, bool Partial, int KeptRank, int FoldedRank,
+// The source `In` gives values of type T. Its dimensions are the kept ones and the folded ones, with
+// those that packs run along last. `Partial` leaves out the functor's last step.
+template <class Function, class In, class T, class Out, bool Partial, int KeptRank, int FoldedRank,
           bool AlongFolded, int Width, class Index>
 struct Reduce {
     static constexpr int threads = 256;
+    static constexpr int batch = 4;
     static constexpr int results = AlongFolded ? 1 : Width;
-    using T = Wide<As>;
 
     struct Params {
-        int64 input, output;
+        int64 output;
         int64 kept, folded;  // Counted in packs where packs run along them, like the sizes below.
         int64 lanes, splits, count;
-        int64 kept_sizes[KeptRank], kept_strides[KeptRank];
-        int64 folded_sizes[FoldedRank], folded_strides[FoldedRank];
+        int64 kept_sizes[KeptRank], folded_sizes[FoldedRank];
+        In in;
     };
+
+    static Pack<T, Width> read(const Params& p, const Site<KeptRank, Index>& kept, Index place) {
+        Site<FoldedRank, Index> folded(place, p.folded_sizes);
+        auto site = AlongFolded ? kept.then(folded) : folded.then(kept);
+        site.at[KeptRank + FoldedRank - 1] *= Width;
+        return p.in.template read<Width>(site);
+    }
 
     static Pack<T, results> fold_own(const Params& p, Index kept, Index first) {
         Pack<T, Width> totals;
 #pragma unroll
         for (int i = 0; i < Width; i++) totals[i] = Function::template identity<T>();
-        Index start = Site<KeptRank, Index>(kept, p.kept_sizes).offset(p.kept_strides);
+        Site<KeptRank, Index> start(kept, p.kept_sizes);
         Index end = kept < Index(p.kept) ? p.folded : 0, step = p.lanes * p.splits;
-#pragma unroll 4
-        for (Index place = first; place < end; place += step) {
-            Index offset = Site<FoldedRank, Index>(place, p.folded_sizes).offset(p.folded_strides);
-            auto values = load<In, Width>(p.input, start + offset);
+        auto take = [&](Index place) {
+            Pack<T, Width> values = read(p, start, place);
 #pragma unroll
-            for (int i = 0; i < Width; i++) totals[i] = Function::combine(totals[i], widen<As>(values[i]));
+            for (int i = 0; i < Width; i++) totals[i] = Function::combine(totals[i], values[i]);
+        };
+        // No branch parts the steps of a batch, so that their loads are in flight together.
+        Index place = first;
+#pragma unroll 1
+        for (; place + (batch - 1) * step < end; place += batch * step) {
+#pragma unroll
+            for (int i = 0; i < batch; i++) take(place + i * step);
         }
+#pragma unroll 1
+        for (; place < end; place += step) take(place);
         Pack<T, results> own;
 #pragma unroll
         for (int i = 0; i < Width; i++)

@@ -5,26 +5,28 @@
 // Memory bandwidth is the limit.
 #pragma once
 
-#include "memory.cuh"
+#include "source.cuh"
 #include "warp.cuh"
 
-template <class In, class Out, int Width, int Lanes, int Items, class Index>
+// The source `In` gives values that are already rounded to `Out`, and widened.
+template <class In, class Out, int Rank, int Width, int Lanes, int Items, class Index>
 struct Row {
     using T = Wide<Out>;
     using Values = Pack<T, Width>;
     static constexpr int width = Width;
 
-    int64 input, output;
-    Index size, in_step, out_step;
+    const In& input;
+    Site<Rank, Index> site;
+    int64 output;
+    Index size, out_step;
     bool exists;  // Threads past the last row repeat it, to keep the shuffles whole.
     Values held[Items ? Items : 1];
 
-    Values read(Index column) const {
-        auto stored = load<In, Width>(input, Width > 1 ? column : column * in_step);
-        Values values;
-#pragma unroll
-        for (int i = 0; i < Width; i++) values[i] = widen<Out>(stored[i]);
-        return values;
+    template <int W = Width>
+    Pack<T, W> read(Index column) const {
+        Site<1, Index> along;
+        along.at[0] = column;
+        return input.template read<W>(site.then(along));
     }
 
     void hold() {
@@ -48,7 +50,7 @@ struct Row {
         }
     }
 
-    T first() const { return widen<Out>(load<In>(input, 0)[0]); }
+    T first() const { return read<1>(0)[0]; }
 
     // Combines term(x) over the row.
     template <class Combine, class Term>
@@ -80,19 +82,19 @@ struct Rows {
     static constexpr int threads = Lanes > 32 ? Lanes : 128;
 
     struct Params {
-        int64 rows, size, in_step, out_step;
+        int64 rows, size, out_step;
         int64 sizes[Rank];
-        Strided<Rank> in, out;
+        Strided<Rank> out;
+        In in;
         Function function;
     };
 
     static void run(const Params& p) {
         Index number = Index(blockIdx.x) * (threads / Lanes) + threadIdx.x / Lanes;
         Site<Rank, Index> site(min(number, Index(p.rows) - 1), p.sizes);
-        Row<In, Out, Width, Lanes, Items, Index> row{
-            int64((const In*)p.in.base + site.offset(p.in.strides)),
-            int64((const Out*)p.out.base + site.offset(p.out.strides)),
-            Index(p.size), Index(p.in_step), Index(p.out_step), number < Index(p.rows)};
+        Row<In, Out, Rank, Width, Lanes, Items, Index> row{
+            p.in, site, int64((const Out*)p.out.base + site.offset(p.out.strides)),
+            Index(p.size), Index(p.out_step), number < Index(p.rows)};
         row.hold();
         p.function(row);
     }

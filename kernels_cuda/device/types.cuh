@@ -77,7 +77,14 @@ To convert(From x) {
 // Rounds to `As`, and widens that for computing.
 template <class As, class From>
 Wide<As> widen(From x) {
-    return convert<Wide<As>>(convert<As>(x));
+    if constexpr (same<As, bfloat16> && !same<From, bfloat16>) {
+        // A bfloat16 with a zero packed below it is already its float32: one instruction, not two.
+        uint32 pair;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(convert<float>(x)), "f"(0.0f));
+        return __uint_as_float(pair);
+    } else {
+        return convert<Wide<As>>(convert<As>(x));
+    }
 }
 
 template <class T>

@@ -21,16 +21,20 @@ from baracuda_protocol.elementwise import (
     Ne,
     Neg,
     Pow,
+    Relu,
     Remainder,
+    Sigmoid,
+    Silu,
     Sqrt,
     Sub,
+    Tanh,
     Where,
 )
 from baracuda_protocol.fft import Fft, Ifft, Irfft, Rfft
 from baracuda_protocol.fields import Int, Scalar
 from baracuda_protocol.index import Embedding
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.norm import LayerNorm, Softmax
+from baracuda_protocol.norm import LayerNorm, RmsNorm, Softmax
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.reduce import Mean, Sum
 from baracuda_protocol.request import Request, message
@@ -103,12 +107,16 @@ __all__ = [
     "Operand",
     "Permute",
     "Pow",
+    "Relu",
     "Remainder",
     "Request",
     "Reshape",
     "Rfft",
+    "RmsNorm",
     "Scalar",
     "ScaledDotProductAttention",
+    "Sigmoid",
+    "Silu",
     "SlidingWindow",
     "Softmax",
     "Solve",
@@ -117,6 +125,7 @@ __all__ = [
     "Squeeze",
     "Sub",
     "Sum",
+    "Tanh",
     "Transpose",
     "Unsqueeze",
     "Where",

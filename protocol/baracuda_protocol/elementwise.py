@@ -121,6 +121,36 @@ class Gelu(Unary):
         return "GeluTanh" if self.approximate == "tanh" else "Gelu"
 
 
+class Tanh(Unary):
+    """The hyperbolic tangent of each element."""
+
+    floating = True
+
+
+class Sigmoid(Unary):
+    """`1 / (1 + exp(-input))`."""
+
+    floating = True
+
+
+@message
+class _Activation(Unary):
+    inplace: bool = False
+
+    def infer(self) -> Sequence[Layout]:
+        if self.inplace:
+            raise InvalidRequestError("inplace is not supported; assign the result to `input[...]`")
+        return super().infer()
+
+
+class Relu(_Activation):
+    """Each element, or 0 if it is negative."""
+
+
+class Silu(_Activation):
+    """`input * sigmoid(input)`."""
+
+
 @message
 class Cast(Unary):
     """The input in another dtype, or itself if it has that one. float8 and 4-bit saturate."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 
+import numpy as np
+
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import FLOATS
 from baracuda_protocol.errors import InvalidRequestError
@@ -13,11 +15,17 @@ from baracuda_protocol.request import Request, message
 
 
 @message
-class Softmax(Request):
-    """Exponentials along `dim`, scaled to sum to 1. With `dtype`, the input is cast first."""
+class RowNorm(Request):
+    """The input is converted to the result's dtype, and read a row at a time."""
 
     family = "norm"
     input: Operand
+
+
+@message
+class Softmax(RowNorm):
+    """Exponentials along `dim`, scaled to sum to 1. With `dtype`, the input is cast first."""
+
     dim: Int | None = None
     _: KW_ONLY
     dtype: DTypeField | None = None
@@ -36,15 +44,11 @@ class Softmax(Request):
 
 
 @message
-class LayerNorm(Request):
-    """Zero mean and unit variance over the last dimensions, then `weight` and `bias`."""
+class TrailingNorm(RowNorm):
+    """Its rows are the last dimensions, and its other tensors each have the shape of a row."""
 
-    family = "norm"
-    input: Operand
     normalized_shape: Ints
     weight: Operand | None = None
-    bias: Operand | None = None
-    eps: float = 1e-5
 
     def infer(self) -> Sequence[Layout]:
         dtype, row = self.input.dtype, self.normalized_shape
@@ -53,10 +57,32 @@ class LayerNorm(Request):
             raise InvalidRequestError(
                 f"normalized_shape {row} is not the end of the input's shape {self.input.shape}"
             )
-        for name, tensor in (("weight", self.weight), ("bias", self.bias)):
-            if tensor is not None:
+        for name, tensor in vars(self).items():
+            if name != "input" and isinstance(tensor, Operand):
                 allowed = frozenset(map(dtypes.name_of, (dtype, dtypes.widened(dtype))))
                 dtypes.require(tensor.dtype, allowed, name)
                 if tensor.shape != row:
                     raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {row}")
         return [Layout.dense(self.input.shape, dtype)]
+
+
+@message
+class LayerNorm(TrailingNorm):
+    """Zero mean and unit variance over the last dimensions, then `weight` and `bias`."""
+
+    bias: Operand | None = None
+    eps: float = 1e-5
+
+
+@message
+class RmsNorm(TrailingNorm):
+    """A root mean square of 1 over the last dimensions, then `weight`.
+
+    `eps` defaults to the machine epsilon of the dtype of computation, which is float32 for halves.
+    """
+
+    eps: float | None = None
+
+    def epsilon(self) -> float:
+        default = np.finfo(dtypes.widened(self.input.dtype)).eps
+        return float(default if self.eps is None else self.eps)

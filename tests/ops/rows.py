@@ -62,7 +62,7 @@ class Precision(NamedTuple):
 
 def roundings(count):
     """The error of a result that is within `count` epsilons of its own size."""
-    return lambda eps, expected, *args, **kwargs: count * eps.computed * expected.abs()
+    return lambda eps, expected, /, *args, **kwargs: count * eps.computed * expected.abs()
 
 
 @dataclass(frozen=True)

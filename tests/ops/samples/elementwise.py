@@ -222,6 +222,17 @@ def activations():
     yield call(Input((3,)), approximate="fast").refused("approximate", ValidationError)
 
 
+def saturating():
+    """Far out, where a power overflows, and on both sides of where small values pass unchanged."""
+    values = [sign * x for x in (1e-30, 1e-4, 0.0155, 0.0157, 9, 80, 200, 6e4) for sign in (1, -1)]
+    return [call(given(values, dtype)) for dtype in FLOATS]
+
+
+def rectifying():
+    yield from saturating()
+    yield call(Input((3,)), inplace=True).raises("inplace is not supported")
+
+
 def selections():
     condition = Input(SHAPE, "bool")
     yield call(condition, Input(SHAPE, fill=specials), Input(SHAPE, fill=specials_crossed))
@@ -300,6 +311,10 @@ OPS = [
     unary("exp", torch.exp, FLOATS + COMPLEX, extra=from_integers()),
     unary("gelu", functional.gelu, FLOATS, extra=activations(), error=cancellation),
     unary("neg", torch.neg, NUMBERS, error=None),
+    unary("relu", functional.relu, FLOATS, extra=rectifying(), error=None),
+    unary("sigmoid", torch.sigmoid, FLOATS, extra=[*from_integers(), *saturating()]),
+    unary("silu", functional.silu, FLOATS, extra=rectifying()),
+    unary("tanh", torch.tanh, FLOATS, extra=[*from_integers(), *saturating()]),
     unary("sqrt", torch.sqrt, FLOATS + COMPLEX, positive, roots()),
     binary(
         "add", torch.add, NUMBERS, extra=[*skeleton(), *promotions(), *scaled()], error=cancellation

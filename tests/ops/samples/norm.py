@@ -4,7 +4,7 @@ import numpy as np
 from torch.nn import functional
 
 from tests.ops.inputs import FLOATS, INF, NAN, VIEWS, Input, given, small, spread
-from tests.ops.rows import Op, call
+from tests.ops.rows import Op, call, roundings
 
 # Part of a warp, a warp, a block, and more than registers or shared memory can hold.
 WIDTHS = (1, 7, 32, 111, 384, 1024, 4097, 8192, 40_000)
@@ -107,7 +107,33 @@ def layer_norm_basic(dtype):
     yield affine((19, 111), dtype)
 
 
+def weighted(shape, dtype="float32", fill=WIDE, layout="dense", dims=1):
+    return call(Input(shape, dtype, fill, layout), shape[-dims:], Input(shape[-dims:], dtype), 1e-6)
+
+
+def rms_norm_basic(dtype):
+    yield weighted((19, 111), dtype)
+    yield call(Input((5, 64), dtype, spread(0, 3e-4)), (64,)).unwidened()  # The default eps shows.
+
+
+def rms_norms():
+    yield from (weighted((5, width), "bfloat16") for width in WIDTHS)
+    yield from (weighted((6, width), fill=not_finite) for width in (7, 1024, 40_000))
+    yield weighted((5, 384), "float16", spread(0, 1e4))  # The squares overflow a half.
+    yield weighted((5, 111), fill=spread(0, 0))
+    yield from (weighted((9, 384), layout=layout) for layout in VIEWS)
+    yield from (weighted((3, 5, 7), layout=layout, dims=2) for layout in ("dense", "transposed"))
+    yield from (weighted(shape) for shape in [(111,), (0, 7), (7, 0)])
+    x = Input((9, 384))
+    yield call(x, [384], Input((384,), layout="stepped"), eps=0.5)
+    yield call(Input((9, 384), "bfloat16"), (384,), Input((384,)), 1e-6)
+    yield call(x, (9,)).refused("normalized_shape")
+    yield call(x, (384,), Input((1, 384))).refused("weight has shape")
+    yield call(Input((3,), "int32"), (3,)).refused("int32")
+
+
 OPS = [
+    Op("rms_norm", functional.rms_norm, FLOATS, rms_norm_basic, rms_norms(), roundings(16)),
     Op("softmax", functional.softmax, FLOATS, softmax_basic, softmaxes(), softmax_error),
     Op(
         "layer_norm",

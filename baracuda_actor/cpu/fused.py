@@ -1,0 +1,36 @@
+"""The twin of fused ops: each step in turn, and then the reader's own twin."""
+
+from typing import Any
+
+import numpy as np
+
+from baracuda_actor.cpu.elementwise import apply, array_of
+from baracuda_actor.cpu.twin import twin
+from baracuda_actor.staging import Array
+from baracuda_protocol.fused import Fused
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+
+
+@twin.register
+def _fused(request: Fused) -> Any:
+    value = _value_of(request)
+    if request.reader is None:
+        return value
+    stored = np.array(np.broadcast_to(value, request.value.shape), order="C")
+    source = Operand(Layout.dense(stored.shape, stored.dtype), stored.ctypes.data, stored)
+    tensors = request.tensors()
+    others = [one.over(tensors[one.handle].handle) for one in request.reader.tensors()[1:]]
+    return twin(request.reader.over([source, *others]))
+
+
+def _value_of(request: Fused) -> Array:
+    results: list[Array] = []
+
+    def read(source: str | int) -> Array:
+        return results[source] if isinstance(source, int) else array_of(getattr(request, source))
+
+    for step in request.steps:
+        arguments = [(read(source), dtype) for source, dtype in step.arguments]
+        results.append(apply(step.function, arguments, step.dtype))
+    return results[-1]
