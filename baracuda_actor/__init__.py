@@ -5,6 +5,8 @@ from baracuda_actor.actor import Actor
 from baracuda_actor.observe.health import Health
 from baracuda_actor.observe.metrics import PrometheusCollector
 from baracuda_actor.observe.statistics import Statistics
+from baracuda_actor.pipelines.batching import Batched
+from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.portal import blocking
 from baracuda_actor.service import Service
 from baracuda_actor.settings import ActorSettings, Settings
@@ -29,6 +31,7 @@ __all__ = [
     "Actor",
     "ActorSettings",
     "BaracudaError",
+    "Batched",
     "CompileError",
     "DeadlineError",
     "DeviceFaultError",
@@ -38,6 +41,7 @@ __all__ = [
     "LinAlgError",
     "MailboxFullError",
     "OutOfMemoryError",
+    "Pipeline",
     "PrometheusCollector",
     "Service",
     "ServiceClosedError",

@@ -48,6 +48,9 @@ class Program:
     handles, and otherwise takes no GIL. Each
     format packs one value into two words: `q` as an integer, `f` and `d` as a complex pair of
     floats or doubles, and `x` not at all.
+
+    It changes its first `writes` inputs in place. Its failure goes to its results or, if it makes
+    none, to the first of those inputs.
     """
 
     request: Any
@@ -62,7 +65,7 @@ class Program:
         cost: int = 0,
         blocks: bool = False,
         checked: bool = False,
-        in_place: bool = False,
+        writes: int = 0,
     ) -> Program: ...
     def prepare(self, generation: int, /) -> None:
         """Does ahead of time what the first command would. Only its lane may call this."""
@@ -80,8 +83,14 @@ class Ticket:
 class Handle:
     """A place in a storage. The memory goes after the last handle, and the last command."""
 
+    storage: int
+    """Names the storage for as long as that lives."""
     offset: int
+    address: int
+    """Valid once the command that makes the storage has started."""
     lender: Any
+    readers: Any
+    """One attribute for the whole storage, which is None until it is set."""
     failure: Failure | None
 
     def view(self, shift: int, /) -> Handle: ...
@@ -134,9 +143,17 @@ class Group:
         values: list[Any],
         sizes: tuple[int, ...],
         deadline: int,
+        follows: tuple[Handle, ...] = (),
         /,
     ) -> list[Handle] | None:
-        """Queues a command that makes one new storage for each size. None if the lane is full."""
+        """Queues a command that makes one new storage for each size. None if the lane is full.
+
+        It comes after the writes to `follows`, and takes their errors, but does not use them.
+        """
+    def note_use(self, handle: Handle, lane: int, number: int, /) -> None:
+        """Makes the next write to a storage wait for this command of the lane."""
+    def allocate(self, lane: int, size: int, /) -> Handle | None:
+        """Memory for the lane's own use, or None if there is no room. Only it may call this."""
     def shortcut(
         self,
         request: object,

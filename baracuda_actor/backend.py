@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from baracuda_actor._lane import Program
 from baracuda_actor.failure import logger
+from baracuda_actor.pipelines.run import Run
 from baracuda_actor.settings import Settings
 from baracuda_protocol import Request
 from baracuda_protocol.errors import BaracudaError, InvalidRequestError
@@ -47,6 +48,9 @@ class Backend(Protocol):
 
     def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], Program]:
         """Plans a request whose handles are their own indices. Gives its program for any lane."""
+
+    def graph_program(self, run: Run, lane: int) -> Program:
+        """The program of a whole graph. Its passes, plans and captures are left to the lane."""
 
     def copy(self, to: int, source: int, size: int, lane: int) -> None:
         """Copies between pinned and device memory in the lane's order, and waits for that."""

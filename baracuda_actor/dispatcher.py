@@ -1,19 +1,25 @@
 """The owner of a service's tensors: it takes a request from a message to a posted command."""
 
+import contextlib
+import itertools
+import weakref
+from collections.abc import Iterator
 from threading import get_ident
 from typing import Any
 
-from baracuda_actor.interop import Interop, is_read_only
+from baracuda_actor.interop import Interop
 from baracuda_actor.jobs import Job, JobCache, Views
 from baracuda_actor.lanes import Lanes
+from baracuda_actor.pipelines.tracer import Tracer
+from baracuda_actor.pipelines.weights import announce_write
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
 from baracuda_actor.transfers import Transfers
+from baracuda_actor.writes import overwritten_sources, with_fields
 from baracuda_protocol import Clone, Request
 from baracuda_protocol.errors import InvalidRequestError, MailboxFullError
-from baracuda_protocol.operand import Operand
 
 
 class Dispatcher:
@@ -25,6 +31,12 @@ class Dispatcher:
         self.jobs = JobCache(lanes.backend, lanes.topology, settings)
         self.transfers = Transfers(self, lanes, settings)
         self.interop = Interop(self, lanes)
+        self.settings = settings
+        self.tracer: Tracer | None = None
+        """While there is one, it gets every request."""
+        self.pipeline_lanes = itertools.cycle(lanes.topology.owners["pipelines"])
+        self.pipeline_caches = weakref.WeakValueDictionary[int, Any]()
+        """They hold libraries' resources, so closing empties them."""
         self._group = lanes.group
 
     def attach(self) -> None:
@@ -33,9 +45,19 @@ class Dispatcher:
         self.ready = self.lanes.waits.ready
         self._deadline = self.lanes.waits.deadlines.innermost
 
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[Tracer]:
+        outer, self.tracer = self.tracer, Tracer(self)
+        try:
+            yield self.tracer
+        finally:
+            self.tracer = outer
+
     def submit(self, request: Request, route: Route | None = None) -> Any:
         if get_ident() != self.lanes.thread:
             self.lanes.raise_refusal()
+        if self.tracer is not None:
+            return self.tracer.submit(request)
         if self._deadline.get() is None:
             tensor = self._group.shortcut(request, route, self.jobs, Tensor, self)
             if tensor is not None:
@@ -45,9 +67,11 @@ class Dispatcher:
         if isinstance(job, Views):
             return self._view(request, job)
         request.check_scalars()
-        if request.in_place and (sources := _overwritten_sources(request)):
+        if request.in_place and (sources := overwritten_sources(request)):
             copies = {name: self.submit(Clone(source), route) for name, source in sources.items()}
-            return self.submit(_replace(request, copies), route)
+            return self.submit(with_fields(request, copies), route)
+        if request.in_place:
+            announce_write(self._group, handles[0])
         lane = self._group.route(handles, route or job.route)
         outputs = self.lanes.post(lane, job.programs[lane], handles, scalars, job.sizes)
         if request.in_place:
@@ -74,11 +98,11 @@ class Dispatcher:
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if not isinstance(job, Job):
             return self._view(request, job)
-        if request.in_place and (sources := _overwritten_sources(request)):
+        if request.in_place and (sources := overwritten_sources(request)):
             copies = {
                 name: await self.send(Clone(source), route) for name, source in sources.items()
             }
-            return await self.send(_replace(request, copies), route)
+            return await self.send(with_fields(request, copies), route)
         lane = self._group.route(handles, route or job.route)
         await self.lanes.wait_for_room(lane)
         return self.submit(request, Route.to(range(lane, lane + 1)))
@@ -105,21 +129,3 @@ class Dispatcher:
 
     async def download(self, tensor: Tensor, out: Array | None) -> Array:
         return await self.transfers.download(tensor, out)
-
-
-def _replace(request: Request, fields: dict[str, Any]) -> Request:
-    return type(request)(**(vars(request) | fields))
-
-
-def _overwritten_sources(request: Request) -> dict[str, Operand]:
-    """The inputs of a write in place that it might change before it has read them."""
-    target = request.tensors()[0]
-    if is_read_only(target):
-        raise InvalidRequestError("the destination is a read-only array of another library")
-    return {
-        name: source
-        for name, source in vars(request).items()
-        if isinstance(source, Operand)
-        and source.handle.shares_storage(target.handle)
-        and (source.layout, source.handle.offset) != (target.layout, target.handle.offset)
-    }

@@ -10,7 +10,7 @@ from baracuda_actor._lane import Program
 from baracuda_actor.backend import Backend
 from baracuda_actor.jobs import no_work
 from baracuda_actor.lanes import Lanes
-from baracuda_actor.sharing import Lender, Loan
+from baracuda_actor.sharing import Lender, Loan, is_read_only
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.errors import InvalidRequestError
@@ -133,7 +133,7 @@ class Interop:
         program = self._arrival
         if stream is not None:
             wait = partial(_follow, stream, lanes.backend, lane)
-            program = Program(FromDlpack(), lambda *_: wait(), blocks=True, in_place=True)
+            program = Program(FromDlpack(), lambda *_: wait(), blocks=True, writes=1)
         skipped = address % ALIGNMENT
         handle = lanes.group.borrow(address - skipped, lender)
         # No deadline applies: withdrawing this would lose the order against the other library.
@@ -178,7 +178,3 @@ class Interop:
         if self._lanes.is_stopped:  # Checked last, since closing spares only what is pinned.
             self._lanes.raise_refusal()
         return loan
-
-
-def is_read_only(tensor: Any) -> bool:
-    return tensor.handle.lender is not None and bool(tensor.handle.lender.read_only)

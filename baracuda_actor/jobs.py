@@ -6,12 +6,14 @@ from functools import partial
 
 from baracuda_actor._lane import Program
 from baracuda_actor.backend import Backend
+from baracuda_actor.pipelines.run import Run
+from baracuda_actor.pipelines.tracer import trace_composite
 from baracuda_actor.program import Assembler
 from baracuda_actor.settings import Settings
 from baracuda_actor.topology import Route, Topology
 from baracuda_protocol import Empty, Request
-from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
-from baracuda_protocol.layout import Layout
+from baracuda_protocol.layout import Layout, storage_size
+from baracuda_protocol.request import Composite, naming
 
 
 class SelfPlanned(Request):
@@ -41,8 +43,7 @@ class Job:
         self, request: Request, layouts: Sequence[Layout], programs: Programs, route: Route
     ) -> None:
         self.layouts = () if request.in_place else tuple(layouts)
-        # Whole words, because 4-bit values are written a word at a time.
-        self.sizes = tuple((layout.nbytes + 3) // 4 * 4 for layout in self.layouts)
+        self.sizes = tuple(map(storage_size, self.layouts))
         self.programs = programs
         self.route = route
         is_single = len(self.layouts) == 1 and request.pack([self]) is self
@@ -72,10 +73,8 @@ class JobCache(dict[Hashable, Job | Views]):
         self._transforms = deque[Hashable](maxlen=settings.fft_plan_cache_size)
 
     def add(self, key: Hashable, request: Request) -> Job | Views:
-        try:
+        with naming(request):
             entry = self._build(request)
-        except (InvalidRequestError, IndexOutOfRangeError) as error:
-            raise type(error)(f"{request.op_name()}: {error}") from None
         queue = self._transforms if request.family == "fft" else self._plans
         queue = self._views if isinstance(entry, Views) else queue
         if len(queue) == queue.maxlen:
@@ -106,9 +105,12 @@ class JobCache(dict[Hashable, Job | Views]):
         size = sum(layout.nbytes for layout in layouts)
         if isinstance(request, Empty) or not 0 < size <= self._backend.memory_size:
             return lambda lane: no_work(request)
+        if isinstance(request, Composite):
+            run = Run(request.op_name(), trace_composite(request))
+            return partial(self._backend.graph_program, run)
         return self._backend.plan(request, layouts)
 
 
 def no_work(request: Request) -> Program:
     """A command with no calls still allocates its results, and passes on its inputs' errors."""
-    return Program(request, lambda _: Assembler(0).link(), formats=b"", in_place=request.in_place)
+    return Program(request, lambda _: Assembler(0).link(), formats=b"", writes=request.in_place)

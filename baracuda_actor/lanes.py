@@ -105,12 +105,13 @@ class Lanes:
         inputs: list[Handle],
         values: list[Any],
         sizes: tuple[int, ...],
+        follows: tuple[Handle, ...] = (),
     ) -> list[Handle]:
         """`Group.post`, under the calling task's deadline."""
         self.check_room(lane)
         deadline = self.waits.deadlines.current()
         latest = 0 if deadline is None else deadline.at
-        outputs = self.group.post(lane, program, inputs, values, sizes, latest)
+        outputs = self.group.post(lane, program, inputs, values, sizes, latest, follows)
         assert outputs is not None
         if deadline is not None:
             deadline.watch(self.newest(lane))
@@ -157,9 +158,9 @@ class Lanes:
             self.waits.reap()
         return self.group.depth(lane) + count <= self.capacity
 
-    def check_room(self, lane: int) -> None:
+    def check_room(self, lane: int, count: int = 1) -> None:
         self.check_open()
-        if not self.has_room(lane):
+        if not self.has_room(lane, count):
             raise MailboxFullError(
                 f"the {self.topology.names[lane]} mailbox holds its limit of {self.capacity} "
                 "unfinished requests; `await gpu.wait_for_room(n)` first, or use `gpu.send`"

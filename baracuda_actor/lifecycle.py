@@ -68,7 +68,8 @@ def stop(dispatcher: Dispatcher) -> Future[None] | None:
 
 def _release(dispatcher: Dispatcher) -> None:
     def the_rest() -> None:
-        dispatcher.jobs.clear()
+        for cache in (dispatcher.jobs, *dispatcher.pipeline_caches.values()):
+            cache.clear()
         dispatcher.transfers.close()
         dispatcher.lanes.backend.close()
         free_dropped()

@@ -17,6 +17,13 @@ class Slot(NamedTuple):
 
 Word: TypeAlias = int | Slot
 
+_Arguments = ctypes.c_uint64 * _lane.MAX_ARGUMENTS
+_Function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * _lane.MAX_ARGUMENTS)
+
+
+def moved(word: Word, by: int) -> Word:
+    return Slot(word.value, word.addend + by) if isinstance(word, Slot) else word + by
+
 
 class Linked(NamedTuple):
     calls: bytes
@@ -25,6 +32,16 @@ class Linked(NamedTuple):
     names: tuple[str, ...]
     resources: tuple[object, ...]
     """What the calls point to. The program keeps it for as long as a command may run."""
+    cost: int = 0
+    """Replaces the program's estimate, if that could not be made before linking."""
+
+    def run(self) -> tuple[str, int] | None:
+        """Makes the calls as they stand, with no patching. Gives one that failed, and its code."""
+        calls = struct.iter_unpack("QQ", self.calls)
+        for name, (function, arguments) in zip(self.names, calls, strict=True):
+            if code := _Function(function)(*_Arguments.from_address(arguments)):
+                return name, code
+        return None
 
 
 class Assembler:
@@ -51,12 +68,31 @@ class Assembler:
         block = (ctypes.c_uint64 * max(len(words), length))()
         address = ctypes.addressof(block)
         for index, word in enumerate(words):
-            if isinstance(word, Slot):
-                self._patches += struct.pack("QQq", address + 8 * index, *word)
-            else:
-                block[index] = word
+            self._fill(address + 8 * index, word)
         self.keep(block)
         return address
+
+    def _fill(self, address: int, word: Word) -> None:
+        if isinstance(word, Slot):
+            self._patches += struct.pack("QQq", address, *word)
+        else:
+            ctypes.c_uint64.from_address(address).value = word
+
+    def adopt(self, part: Linked, table: Sequence[Word]) -> bool:
+        """Takes over the arguments of another program, whose own table of values is `table`.
+
+        Says whether any of them is still left for the lane to fill in.
+        """
+        before = len(self._patches)
+        for address, value, addend in struct.iter_unpack("QQq", part.patches):
+            self._fill(address, moved(table[value], addend))
+        self.keep(part)
+        return len(self._patches) > before
+
+    def extend(self, part: Linked) -> None:
+        """Adds the calls of a program that was adopted."""
+        self._calls += part.calls
+        self._names += part.names
 
     def call(self, name: str, function: int, *arguments: Word) -> None:
         """Adds a call to a C function that returns 0 for success."""

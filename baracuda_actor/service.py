@@ -22,6 +22,9 @@ from baracuda_actor.observe.health import Health, health_of
 from baracuda_actor.observe.statistics import Statistics, statistics_of
 from baracuda_actor.observe.trace import tracing
 from baracuda_actor.pinned import pinned_bytes
+from baracuda_actor.pipelines import saving
+from baracuda_actor.pipelines.batching import Batched
+from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
@@ -140,6 +143,29 @@ class Service(Creation):
         same arguments at submission, and gives a tensor to imitate, `(shape, dtype)`, or a list.
         """
         return Function(self._running(), next(self._function_lanes), fn, out)
+
+    def pipeline(self, fn: Callable[..., Any]) -> Pipeline:
+        """Makes one request of a function of tensors, whose calls return pending tensors.
+
+        It is traced once for each layout of its arguments, fused, and replayed as a CUDA graph.
+        Tensors that it closes over are bound by reference. Numbers may change with each call.
+        """
+        return Pipeline(self._running(), fn)
+
+    async def load_pipeline(self, path: str | os.PathLike[str]) -> Pipeline:
+        """The pipeline that `Pipeline.save` wrote, with its weights on this device."""
+        return Pipeline(self._running(), await saving.load(self._running(), path))
+
+    def batched(
+        self,
+        fn: Callable[..., Any],
+        *,
+        max_batch_size: int = 64,
+        max_delay: float = 0.002,
+        pad_to: Sequence[int] | None = None,
+    ) -> Batched:
+        """Serves single items with a function of whole batches: `await batched(*item)`."""
+        return Batched(self._running(), fn, max_batch_size, max_delay, pad_to)
 
     def deadline(self, seconds: float | None) -> contextlib.AbstractContextManager[None]:
         """Limits what this task submits and awaits in the block to `seconds` from now.

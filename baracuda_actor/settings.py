@@ -34,6 +34,8 @@ class Settings(BaseModel):
     fft: ActorSettings = Field(default_factory=ActorSettings)
     elementwise: ActorSettings = Field(default_factory=ActorSettings)
     attention: ActorSettings = Field(default_factory=ActorSettings)
+    pipelines: ActorSettings = Field(default_factory=lambda: ActorSettings(streams=2))
+    """Each pipeline, or batched function, takes the next of these streams."""
     function_lanes: int = Field(default=2, ge=1, le=32)
     """Each `Service.function` takes the next of these. Any more functions share them."""
     mailbox_size: int = Field(default=65_536, ge=1, le=2**22)
@@ -61,5 +63,7 @@ class Settings(BaseModel):
     """The size at which that folder drops the kernels that were read least recently."""
     plan_cache_size: int = Field(default=4096, ge=1)
     """How many plans are kept."""
+    pipeline_cache_size: int = Field(default=64, ge=1)
+    """For how many layouts of its arguments a pipeline keeps a graph, and that graph's memory."""
     fft_plan_cache_size: int = Field(default=256, ge=1)
     """How many FFT plans are kept, apart from those. They hold device memory of their own."""

@@ -6,6 +6,7 @@ from functools import partial
 from baracuda_actor import janitor
 from baracuda_actor._lane import Handle
 from baracuda_actor.backend import Backend
+from baracuda_protocol.operand import Operand
 
 
 class Loan:
@@ -39,3 +40,7 @@ class Lender:
 
     def __del__(self, later: Callable[[Callable[[], object]], None] = janitor.later) -> None:
         later(self._kept.clear)
+
+
+def is_read_only(tensor: Operand) -> bool:
+    return tensor.handle.lender is not None and bool(tensor.handle.lender.read_only)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from baracuda_actor import _lane
 from baracuda_actor.backend import Backend
 from baracuda_actor.failure import Failure, UserError, logger
+from baracuda_actor.pipelines.run import Run
 from baracuda_actor.settings import Settings
 from baracuda_actor.topology import Topology
 from baracuda_protocol.errors import (
@@ -78,6 +79,8 @@ class Supervisor:
         raised: BaseException | None,
     ) -> BaseException:
         name, (first, second) = program.request.op_name(), details
+        if cause == _lane.BAD_DATA and isinstance(program.request, Run):
+            return program.request.error_of(second, first)
         if cause == _lane.BAD_DATA:
             data_error: BaracudaError = program.request.data_error(first)
             return data_error

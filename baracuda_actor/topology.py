@@ -36,7 +36,7 @@ class Topology:
         """The lanes of each actor, and of each other kind of work."""
         self.names: list[str] = []
         self.priorities: list[int] = []
-        for name in ACTORS:
+        for name in (*ACTORS, "pipelines"):
             self._add(name, getattr(settings, name).streams, getattr(settings, name).priority)
         self.actor_lanes = range(len(self.names))
         self.functions = self._add("functions", settings.function_lanes)

@@ -8,22 +8,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from baracuda_actor import _lane
 from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers its twins
     attention,
     blas,
     elementwise,
     fft,
+    fused,
     index,
     norm,
     reduce,
     shape,
     solver,
 )
-from baracuda_actor.cpu.arrays import store, values
-from baracuda_actor.cpu.twin import twin_of
+from baracuda_actor.cpu.arrays import values
+from baracuda_actor.cpu.graphs import graph_program
+from baracuda_actor.cpu.twin import runner_of
+from baracuda_actor.pipelines.run import Run
 from baracuda_protocol import Request
 from baracuda_protocol.errors import BaracudaError, OutOfMemoryError
 from baracuda_protocol.layout import Layout
@@ -42,17 +43,16 @@ class CpuBackend:
         self.memory_size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], _lane.Program]:
-        inputs, compute = len(request.tensors()), twin_of(request)
+        inputs, compute = len(request.tensors()), runner_of(request)
 
         def run(pointers: tuple[int, ...], scalars: list[Any]) -> None:
-            with np.errstate(all="ignore"):
-                arrays = compute(request.rebind(pointers[:inputs], scalars))
-                arrays = arrays if len(results) > 1 else [arrays]
-                targets = pointers[:1] if request.in_place else pointers[inputs:]
-                for layout, pointer, array in zip(results, targets, arrays, strict=True):
-                    store(Operand(layout, pointer), array)
+            targets = pointers[:1] if request.in_place else pointers[inputs:]
+            compute(request.rebind(pointers[:inputs], scalars), [*map(Operand, results, targets)])
 
-        return lambda lane: _lane.Program(request, run, blocks=True, in_place=request.in_place)
+        return lambda lane: _lane.Program(request, run, blocks=True, writes=request.in_place)
+
+    def graph_program(self, run: Run, lane: int) -> _lane.Program:
+        return graph_program(run)
 
     def copy(self, to: int, source: int, size: int, lane: int) -> None:
         ctypes.memmove(to, source, size)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_actor.cpu.arrays import convert, values
+from baracuda_actor.cpu.arrays import convert, store, values
 from baracuda_actor.failure import user_code
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.custom import Expression
@@ -34,6 +34,19 @@ def twin_of(request: Request) -> Callable[[Request], Any]:
     if isinstance(request, Expression) or found is twin.dispatch(Request):
         raise InvalidRequestError("the CPU backend cannot run CUDA; give it `cpu=`, or a `ba.twin`")
     return found
+
+
+def runner_of(request: Request) -> Callable[[Request, Sequence[Operand]], None]:
+    """Gives a function that runs a request like this one, and stores its results in targets."""
+    compute = twin_of(request)
+
+    def run(request: Request, targets: Sequence[Operand]) -> None:
+        with np.errstate(all="ignore"):
+            arrays = compute(request)
+            for target, array in zip(targets, arrays if len(targets) > 1 else [arrays], strict=True):
+                store(target, array)
+
+    return run
 
 
 def _users_twin(layouts: Sequence[Layout], request: Request) -> Any:

@@ -62,7 +62,7 @@ class CudaBackend:
         with contextlib.ExitStack() as self._owned:
             self.pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
             self.driver = _words([*map(address_of, _LANE_FUNCTIONS), self.pool])
-            ring = 8 * settings.mailbox_size
+            ring = 16 * settings.mailbox_size
             status, free = self.pin(ring * len(priorities))
             self._owned.callback(free)
             self.lanes = b"".join(
@@ -120,7 +120,7 @@ class CudaBackend:
                 cost=_cost(plan),
                 blocks=request.family == "solver",
                 checked=plan.checked,
-                in_place=request.in_place,
+                writes=request.in_place,
             )
 
         return program

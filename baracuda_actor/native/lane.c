@@ -78,7 +78,7 @@ static bool has_room(Lane *lane, const void *unused) {
 
 /* A command that is not going to run needs no order, unless later ones order against its write. */
 static bool is_moot(const Command *command) {
-    if (command->program->in_place) return false;
+    if (command->program->writes) return false;
     for (int i = 0; i < command->producer_count; i++)
         if (command->producers[i]->failed) return true;
     return command->claim == WITHDRAWN;
@@ -175,8 +175,8 @@ static Outcome execute(Lane *lane, Command *command) {
     if (!program->foreign) return group->interpret(lane, command, values) ? RAN : RAISED;
 
     memcpy(next, command->scalars, command->scalar_count * sizeof *command->scalars);
-    volatile uint64_t *status = &lane->status[command->position.number % group->capacity];
-    if (program->checked) *status = 0;
+    volatile Status *status = &lane->status[command->position.number % group->capacity];
+    if (program->checked) status->word = 0;
     void *scratch = NULL;
     if (program->scratch && !(scratch = memory_take(lane, program->scratch)))
         return no_memory(lane, command, program->scratch);

@@ -23,7 +23,7 @@
 
 enum {
     MAX_ARGUMENTS = 20,  /* words in a foreign call */
-    MAX_VALUES = 256,    /* words that one command can patch into its calls */
+    MAX_VALUES = 4096,   /* words that one command can patch into its calls */
     MAX_IN_FLIGHT = 256, /* commands on a stream; near 1,000 launches the driver blocks */
     SPARE_SIZES = 8,     /* sizes of small block that a lane keeps */
     MAX_SPARES = 256,    /* blocks of each */
@@ -88,7 +88,7 @@ typedef struct {
     int64_t cost;  /* estimated nanoseconds on the device */
     bool blocks;   /* may wait on the host */
     bool checked;  /* may set a status word */
-    bool in_place; /* writes its first operand */
+    int writes;    /* how many of its first operands it changes in place */
     bool foreign;  /* made of calls, rather than being a Python function */
     const char *label;
     int generation; /* of the lane's handles, when the fields below were filled in; else 0 */
@@ -116,6 +116,7 @@ struct Command {
     _Atomic Claim claim;
     atomic_bool failed;  /* final once settled; until then, data errors are not in it */
     atomic_bool settled; /* reaped, after all its producers */
+    bool in_place;       /* it makes no storage, so the first that it changes reports its failure */
     bool suspect;        /* it, or an unsettled producer, may yet report an error in its data */
     int64_t deadline;    /* when it may no longer start, or 0 */
     int64_t posted_at;
@@ -134,6 +135,11 @@ typedef struct {
     Command *command;
     _Atomic int64_t ended_at; /* when the mark behind it retired, or 0 if it shares a later mark */
 } Entry;
+
+/* An error in a command's data: a word that is not 0 and, in a graph, which op set it. */
+typedef struct {
+    int64_t word, source;
+} Status;
 
 /* The poster's sums over a lane's settled commands. Times are in nanoseconds. */
 typedef struct {
@@ -164,7 +170,7 @@ struct Lane {
     void *stream;
     void *side_stream;         /* carries callbacks; null if a watcher reports instead */
     Entry *queue;              /* ring of group->capacity */
-    volatile uint64_t *status; /* ring of the same size, in memory that the device can write */
+    volatile Status *status;   /* ring of the same size, in memory that the device can write */
     atomic_int generation;     /* when the poster raises it, programs are prepared again */
     atomic_bool dismissed;     /* it has broken too often, and runs nothing more */
     APART uint64_t reaped;     /* the poster's own */
@@ -232,7 +238,7 @@ static inline Entry *entry(Lane *lane, uint64_t number) {
 /* A write in place, or a user's function, cannot be undone. So before it starts, it waits to hear
  * of errors in its inputs' data. */
 static inline bool is_irrevocable(const Program *program) {
-    return program->in_place || !program->foreign;
+    return program->writes || !program->foreign;
 }
 
 static inline bool halted(Group *group) { return group->fault || group->stopping; }

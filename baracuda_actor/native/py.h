@@ -49,7 +49,15 @@ typedef struct Handle {
     Ticket *origin;   /* the command that made the storage */
     Ticket *write;    /* the latest write in place */
     PyObject *lender; /* keeps the memory alive if it is another library's */
+    PyObject *readers; /* Python's record of the graphs that read it without naming it */
 } Handle;
+
+/* The arguments of `Group.post`. Only `follows` may be null. */
+typedef struct {
+    ProgramObject *program;
+    PyObject *inputs, *values, *sizes, *follows;
+    long long deadline;
+} Posting;
 
 extern PyTypeObject GroupType, ProgramType, TicketType, HandleType, WaiterType;
 
@@ -83,8 +91,7 @@ void handle_forget(Handle *handle);
 PyObject *handle_failure(Handle *handle);
 
 /* py_ticket.c */
-PyObject *post(GroupObject *group, Lane *lane, ProgramObject *program, PyObject *inputs,
-               PyObject *values, PyObject *sizes, int64_t deadline);
+PyObject *post(GroupObject *group, Lane *lane, const Posting *posting);
 PyObject *ticket_waiters(Ticket *ticket);
 void ticket_clear(Ticket *ticket);
 bool release_waiters(Ticket *ticket, PyObject *waiters);

@@ -18,7 +18,7 @@ static bool lane_init(Group *group, Lane *lane, const uint64_t *words) {
         .index = lane - group->lanes,
         .stream = (void *)words[0],
         .side_stream = (void *)words[1],
-        .status = (uint64_t *)words[2],
+        .status = (Status *)words[2],
         .queue = calloc(group->capacity, sizeof *lane->queue),
         .ordered_after = calloc(group->lane_count, sizeof *lane->ordered_after),
         .generation = 1,
@@ -123,14 +123,15 @@ static PyObject *watch(GroupObject *self, PyObject *index) {
 }
 
 static PyObject *post_method(GroupObject *self, PyObject *args) {
-    PyObject *index, *inputs, *values, *sizes;
-    ProgramObject *program;
-    long long deadline;
-    if (!PyArg_ParseTuple(args, "OO!O!O!O!L", &index, &ProgramType, &program, &PyList_Type, &inputs,
-                          &PyList_Type, &values, &PyTuple_Type, &sizes, &deadline))
+    PyObject *index;
+    Posting posting = {0};
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!L|O!", &index, &ProgramType, &posting.program,
+                          &PyList_Type, &posting.inputs, &PyList_Type, &posting.values,
+                          &PyTuple_Type, &posting.sizes, &posting.deadline, &PyTuple_Type,
+                          &posting.follows))
         return NULL;
     Lane *lane = lane_at(self, index);
-    return lane ? post(self, lane, program, inputs, values, sizes, deadline) : NULL;
+    return lane ? post(self, lane, &posting) : NULL;
 }
 
 static uint64_t load_of(Lane *lane) {
@@ -175,6 +176,34 @@ static PyObject *borrow(GroupObject *self, PyObject *args) {
     Handle *handle = handle_new(self, cell, 0);
     if (handle) handle->lender = Py_NewRef(lender);
     return (PyObject *)handle;
+}
+
+static PyObject *allocate(GroupObject *self, PyObject *args) {
+    PyObject *index;
+    Py_ssize_t size;
+    Lane *lane = PyArg_ParseTuple(args, "On", &index, &size) ? lane_at(self, index) : NULL;
+    Cell *cell = lane ? cell_new(self->core, size) : NULL;
+    if (!cell) return lane ? PyErr_NoMemory() : NULL;
+    bool done;
+    cell->last_lane = lane->index;
+    Py_BEGIN_ALLOW_THREADS
+    done = cell_allocate(lane, cell);
+    Py_END_ALLOW_THREADS
+    if (done) return (PyObject *)handle_new(self, cell, 0);
+    free(cell);
+    Py_RETURN_NONE;
+}
+
+static PyObject *note_use(GroupObject *self, PyObject *args) {
+    Handle *handle;
+    PyObject *index;
+    unsigned long long number;
+    if (!PyArg_ParseTuple(args, "O!OK", &HandleType, &handle, &index, &number)) return NULL;
+    Lane *lane = lane_at(self, index);
+    if (!lane) return NULL;
+    uint64_t *used = &handle->operand.cell->used[lane->index];
+    if (handle->group == self && *used < number) *used = number;
+    Py_RETURN_NONE;
 }
 
 static PyObject *tally(GroupObject *self, PyObject *index) {
@@ -302,6 +331,8 @@ static PyMethodDef methods[] = {
     {"shortcut", (PyCFunction)(void *)shortcut, METH_FASTCALL},
     {"route", (PyCFunction)route_method, METH_VARARGS},
     {"borrow", (PyCFunction)borrow, METH_VARARGS},
+    {"allocate", (PyCFunction)allocate, METH_VARARGS},
+    {"note_use", (PyCFunction)note_use, METH_VARARGS},
     {"withdraw", (PyCFunction)withdraw, METH_VARARGS},
     {"tally", (PyCFunction)tally, METH_O},
     {"running", (PyCFunction)running, METH_O},

@@ -12,7 +12,7 @@ Handle *handle_new(GroupObject *group, Cell *cell, int64_t offset) {
     self->operand = (Operand){cell, offset};
     self->root = self;
     self->origin = self->write = NULL;
-    self->lender = NULL;
+    self->lender = self->readers = NULL;
     return self;
 }
 
@@ -74,10 +74,14 @@ static PyObject *park(Handle *self, PyObject *const *args, Py_ssize_t count) {
     return waiters ? waiter_new(args[0], waiters, args[1], self) : NULL;
 }
 
+static PyObject *get_address(Handle *self, void *unused) {
+    Operand place = self->operand;
+    return PyLong_FromUnsignedLongLong((uint64_t)place.cell->pointer + place.offset);
+}
+
 static PyObject *pin(Handle *self, PyObject *unused) {
-    Cell *cell = self->operand.cell;
-    cell->pins++;
-    return PyLong_FromUnsignedLongLong((uint64_t)cell->pointer + self->operand.offset);
+    self->operand.cell->pins++;
+    return get_address(self, NULL);
 }
 
 static PyObject *unpin(Handle *self, PyObject *unused) {
@@ -109,11 +113,25 @@ static PyObject *get_lender(Handle *self, void *unused) {
     return Py_NewRef(self->root->lender ?: Py_None);
 }
 
+static PyObject *get_readers(Handle *self, void *unused) {
+    return Py_NewRef(self->root->readers ?: Py_None);
+}
+
+static int set_readers(Handle *self, PyObject *readers, void *unused) {
+    Py_XSETREF(self->root->readers, Py_XNewRef(readers));
+    return 0;
+}
+
+static PyObject *get_storage(Handle *self, void *unused) {
+    return PyLong_FromVoidPtr(self->operand.cell);
+}
+
 static void handle_dealloc(Handle *self) {
     cell_drop(self->group->core, self->operand.cell, NULL);
     Py_XDECREF(self->origin);
     Py_XDECREF(self->write);
     Py_XDECREF(self->lender);
+    Py_XDECREF(self->readers);
     if (self->root != self) Py_DECREF(self->root);
     Py_DECREF(self->group);
     PyObject_Free(self);
@@ -137,6 +155,9 @@ static PyMemberDef members[] = {
 static PyGetSetDef properties[] = {
     {"failure", (getter)get_failure},
     {"lender", (getter)get_lender},
+    {"readers", (getter)get_readers, (setter)set_readers},
+    {"storage", (getter)get_storage},
+    {"address", (getter)get_address},
     {NULL},
 };
 

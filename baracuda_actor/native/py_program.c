@@ -6,8 +6,9 @@ static bool prepare(ProgramObject *self, int generation) {
     if (!linked) return false;
     Program *program = &self->core;
     Py_ssize_t call_bytes, patch_bytes, scratch;
-    if (!PyArg_ParseTuple(linked, "y#y#nOO", &program->calls, &call_bytes, &program->patches,
-                          &patch_bytes, &scratch, &names, &keep)) {
+    long long cost;
+    if (!PyArg_ParseTuple(linked, "y#y#nOOL", &program->calls, &call_bytes, &program->patches,
+                          &patch_bytes, &scratch, &names, &keep, &cost)) {
         Py_DECREF(linked);
         return false;
     }
@@ -15,6 +16,7 @@ static bool prepare(ProgramObject *self, int generation) {
     program->call_count = call_bytes / sizeof(Call);
     program->patch_count = patch_bytes / sizeof(Patch);
     program->scratch = scratch;
+    if (cost) program->cost = cost;
     program->generation = generation;
     return true;
 }
@@ -77,12 +79,12 @@ bool pack_scalars(ProgramObject *self, PyObject *values, Command *command) {
 
 static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     static char *names[] = {"request", "function", "formats", "cost",
-                            "blocks",  "checked",  "in_place", NULL};
+                            "blocks",  "checked",  "writes", NULL};
     PyObject *request, *function, *formats = NULL;
     long long cost = 0;
-    int blocks = 0, checked = 0, in_place = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$SLppp", names, &request, &function,
-                                     &formats, &cost, &blocks, &checked, &in_place))
+    int blocks = 0, checked = 0, writes = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$SLppi", names, &request, &function,
+                                     &formats, &cost, &blocks, &checked, &writes))
         return NULL;
     PyObject *name = PyObject_CallMethod(request, "op_name", NULL);
     PyObject *label = name ? PyUnicode_AsEncodedString(name, "utf-8", "replace") : NULL;
@@ -94,7 +96,7 @@ static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
     }
     self->label = label;
     self->core = (Program){.cost = cost, .blocks = blocks, .checked = checked,
-                           .in_place = in_place, .foreign = formats != NULL,
+                           .writes = writes, .foreign = formats != NULL,
                            .label = PyBytes_AS_STRING(label)};
     self->request = Py_NewRef(request);
     self->function = Py_NewRef(function);

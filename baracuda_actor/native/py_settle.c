@@ -5,7 +5,7 @@ static PyObject *inherited_failure(Ticket *ticket) {
     Command *command = &ticket->core;
     for (int i = 0; i < command->producer_count; i++) {
         PyObject *failure = ticket_of(command->producers[i])->failure;
-        if (failure && command->program->in_place)
+        if (failure && command->in_place)
             return PyObject_CallMethod(failure, "for_write", NULL);
         if (failure) return Py_NewRef(failure);
     }
@@ -18,17 +18,19 @@ static PyObject *find_failure(Lane *lane, Ticket *ticket, PyObject *explain) {
     PyObject *failure = inherited_failure(ticket);
     if (failure || PyErr_Occurred()) return failure;
     int cause = command->outcome;
-    int64_t detail = command->detail[0];
+    int64_t detail[2] = {command->detail[0], command->detail[1]};
     if (command->position.number > lane->completed) {
         cause = FAULTED;
     } else if (cause == RAN) {
         if (!command->program->checked) return NULL;
-        if (!(detail = lane->status[command->position.number % lane->group->capacity])) return NULL;
+        volatile Status *status = &lane->status[command->position.number % lane->group->capacity];
+        if (!(detail[0] = status->word)) return NULL;
+        detail[1] = status->source;
         cause = BAD_DATA;
     }
     bool current = command->generation == lane->generation;
     return PyObject_CallFunction(explain, "OiOiLLO", program_of(ticket), lane->index,
-                                 current ? Py_True : Py_False, cause, detail, command->detail[1],
+                                 current ? Py_True : Py_False, cause, detail[0], detail[1],
                                  ticket->exception ?: Py_None);
 }
 
@@ -69,7 +71,7 @@ static bool can_settle(Lane *lane) {
         all_settled &= command->producers[i]->settled;
         is_lost |= ticket_of(command->producers[i])->failure != NULL;
     }
-    return all_settled || (is_lost && !command->program->in_place);
+    return all_settled || (is_lost && !command->program->writes);
 }
 
 static bool settle_oldest(GroupObject *self, Lane *lane, PyObject *explain, PyObject *waiters) {
@@ -152,7 +154,7 @@ PyObject *withdraw(GroupObject *self, PyObject *args) {
     wake_blocked(self->core);
     /* Those who wait for a write also wait for what comes before it. */
     waiters = PyList_New(0);
-    if (waiters && !command->program->in_place && !release_waiters(ticket, waiters))
+    if (waiters && !command->program->writes && !release_waiters(ticket, waiters))
         Py_CLEAR(waiters);
     return waiters;
 }

@@ -66,7 +66,8 @@ static PyObject *post_recipe(GroupObject *group, PyObject *recipe, PyObject *ask
     PyObject *program = index ? PyDict_GetItemWithError(parts[2], index) : NULL;
     Py_XDECREF(index);
     if (!program) return NULL;
-    PyObject *outputs = post(group, lane, (ProgramObject *)program, handles, scalars, parts[1], 0);
+    Posting posting = {(ProgramObject *)program, handles, scalars, parts[1]};
+    PyObject *outputs = post(group, lane, &posting);
     if (outputs == Py_None) Py_CLEAR(outputs);
     return outputs;
 }

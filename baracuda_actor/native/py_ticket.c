@@ -1,7 +1,10 @@
 /* Posting a command, in order against all that uses its operands. */
 #include "py.h"
 
-static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, int operands) {
+static Ticket *ticket_new(Lane *lane, const Posting *posting, int operands, int follows) {
+    ProgramObject *program = posting->program;
+    PyObject *values = posting->values;
+    int producers = 2 * (operands + follows);
     int scalars = program->formats ? PyBytes_GET_SIZE(program->formats) : 0;
     if (scalars > PyList_GET_SIZE(values) || VALUE_OPERANDS + operands + 2 * scalars > MAX_VALUES)
         return (Ticket *)PyErr_Format(PyExc_ValueError, "too many operands, or too few scalars");
@@ -10,7 +13,7 @@ static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, 
     Command *command = &ticket->core;
     command->program = &((ProgramObject *)Py_NewRef(program))->core;
     ticket->values = Py_NewRef(values);
-    ticket->arrays = PyMem_Malloc(operands * (sizeof(Operand) + 2 * sizeof(Command *)) +
+    ticket->arrays = PyMem_Malloc(operands * sizeof(Operand) + producers * sizeof(Command *) +
                                   scalars * sizeof *command->scalars +
                                   lane->group->lane_count * sizeof(Position));
     if (ticket->arrays) {
@@ -20,7 +23,7 @@ static Ticket *ticket_new(Lane *lane, ProgramObject *program, PyObject *values, 
         command->operands = ticket->arrays;
         command->scalars = (void *)(command->operands + operands);
         command->producers = (void *)(command->scalars + scalars);
-        command->waits = (void *)(command->producers + 2 * operands);
+        command->waits = (void *)(command->producers + producers);
         if (pack_scalars(program, values, command)) return ticket;
     } else {
         PyErr_NoMemory();
@@ -61,18 +64,21 @@ static void add_producer(Command *command, Ticket *producer) {
         command->suspect = true;
 }
 
+static void follow_writes(Group *group, Command *command, Handle *handle) {
+    add_producer(command, handle->root->origin);
+    add_producer(command, handle->root->write);
+    add_wait(group, command, handle->operand.cell->writer_lane, handle->operand.cell->written);
+}
+
 /* A read follows the storage's last write, and a write follows its every use. */
 static void add_operand(Group *group, Command *command, Handle *handle, bool writes) {
     Cell *cell = handle->operand.cell;
     Position here = command->position;
-    add_producer(command, handle->root->origin);
-    add_producer(command, handle->root->write);
+    follow_writes(group, command, handle);
     if (writes) {
         for (int i = 0; i < group->lane_count; i++) add_wait(group, command, i, cell->used[i]);
         cell->writer_lane = here.lane;
         cell->written = here.number;
-    } else {
-        add_wait(group, command, cell->writer_lane, cell->written);
     }
     cell->last_lane = here.lane;
     cell->used[here.lane] = here.number;
@@ -103,26 +109,29 @@ static bool keep_lenders(Ticket *ticket, Handle **handles, Py_ssize_t count) {
     return true;
 }
 
-static PyObject *refuse_foreign_handle(void) {
+static bool take_handles(GroupObject *self, Handle **handles, Py_ssize_t count) {
+    for (; count && Py_IS_TYPE(*handles, &HandleType) && (*handles)->group == self; count--)
+        handle_forget(*handles++);
+    if (!count) return true;
     PyObject *message = PyUnicode_FromString("a tensor belongs to another service");
     if (message) raise_from("baracuda_protocol.errors", "InvalidRequestError", message);
     Py_XDECREF(message);
-    return NULL;
+    return false;
 }
 
-PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *inputs,
-               PyObject *values, PyObject *sizes, int64_t deadline) {
+PyObject *post(GroupObject *self, Lane *lane, const Posting *posting) {
     Group *group = self->core;
-    Handle **handles = (Handle **)PySequence_Fast_ITEMS(inputs);
-    Py_ssize_t input_count = PyList_GET_SIZE(inputs), output_count = PyTuple_GET_SIZE(sizes);
-    for (Py_ssize_t i = 0; i < input_count; i++) {
-        if (!Py_IS_TYPE(handles[i], &HandleType) || handles[i]->group != self)
-            return refuse_foreign_handle();
-        handle_forget(handles[i]);
-    }
+    Handle **handles = (Handle **)PySequence_Fast_ITEMS(posting->inputs);
+    Handle **follows = posting->follows ? (Handle **)PySequence_Fast_ITEMS(posting->follows) : NULL;
+    Py_ssize_t input_count = PyList_GET_SIZE(posting->inputs);
+    Py_ssize_t output_count = PyTuple_GET_SIZE(posting->sizes);
+    Py_ssize_t follow_count = follows ? PyTuple_GET_SIZE(posting->follows) : 0;
+    if (!take_handles(self, handles, input_count) || !take_handles(self, follows, follow_count))
+        return NULL;
     if (lane->posted - lane->reaped >= group->capacity) Py_RETURN_NONE;
-    PyObject *outputs = new_handles(self, sizes);
-    Ticket *ticket = outputs ? ticket_new(lane, program, values, input_count + output_count) : NULL;
+    PyObject *outputs = new_handles(self, posting->sizes);
+    Ticket *ticket =
+        outputs ? ticket_new(lane, posting, input_count + output_count, follow_count) : NULL;
     if (!ticket || !keep_lenders(ticket, handles, input_count)) {
         Py_XDECREF(ticket);
         Py_XDECREF(outputs);
@@ -130,10 +139,11 @@ PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *
     }
     /* Nothing from here on can fail or run Python, so a post is all or nothing. */
     Command *command = &ticket->core;
-    bool in_place = program->core.in_place && input_count;
+    int writes = command->program->writes;
+    for (Py_ssize_t i = 0; i < follow_count; i++) follow_writes(group, command, follows[i]);
     for (Py_ssize_t i = 0; i < input_count; i++)
-        add_operand(group, command, handles[i], in_place && i == 0);
-    if (in_place) {
+        add_operand(group, command, handles[i], i < writes);
+    if ((command->in_place = writes && input_count && !output_count)) {
         ticket->previous = handles[0]->root->write;
         handles[0]->root->write = (Ticket *)Py_NewRef(ticket);
     }
@@ -142,7 +152,7 @@ PyObject *post(GroupObject *self, Lane *lane, ProgramObject *program, PyObject *
         add_operand(group, command, output, true);
         output->origin = (Ticket *)Py_NewRef(ticket);
     }
-    command->deadline = deadline;
+    command->deadline = posting->deadline;
     command->posted_at = now();
     Entry *place = entry(lane, command->position.number);
     place->command = command;

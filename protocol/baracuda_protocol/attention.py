@@ -111,6 +111,9 @@ class ScaledDotProductAttention(MultiResult):
     def pack(self, results: Sequence[Any]) -> Any:
         return AttentionResult(*results) if self.return_lse else results[0]
 
+    def checks_data(self) -> bool:
+        return self.kv_lengths is not None
+
     def data_error(self, status: int) -> IndexOutOfRangeError:
         """The status is the length at fault, which cannot be 0."""
         return IndexOutOfRangeError(

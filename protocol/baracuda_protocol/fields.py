@@ -37,7 +37,7 @@ def _integer_or_integers(value: Any) -> int | tuple[int, ...]:
     return _integers(value) if isinstance(value, tuple | list) else _integer(value)
 
 
-def _number(value: Any) -> complex:
+def as_number(value: Any) -> complex:
     if type(value) is float or type(value) is bool:
         return value
     if isinstance(value, np.generic):
@@ -66,7 +66,7 @@ def _tensor_or_number(source: Any, handler: Any) -> CoreSchema:
     return core_schema.union_schema(
         [
             core_schema.is_instance_schema(Operand),
-            core_schema.no_info_plain_validator_function(_number),
+            core_schema.no_info_plain_validator_function(as_number),
         ],
         mode="left_to_right",
         custom_error_type="operand_type",
@@ -78,7 +78,7 @@ def _tensor_or_number(source: Any, handler: Any) -> CoreSchema:
 
 
 Int: TypeAlias = Annotated[int, PlainValidator(_integer)]
-Scalar: TypeAlias = Annotated[complex, PlainValidator(_number), PerCall]
+Scalar: TypeAlias = Annotated[complex, PlainValidator(as_number), PerCall]
 Value: TypeAlias = Annotated[Operand | complex, GetPydanticSchema(_tensor_or_number), PerCall]
 
 # Callers may pass more than a field ends up holding, and one annotation must serve for both.

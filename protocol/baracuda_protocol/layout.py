@@ -143,6 +143,11 @@ class Layout(NamedTuple):
         return self._replace(shape=shape, strides=tuple(strides))
 
 
+def storage_size(layout: Layout) -> int:
+    """The bytes that a new tensor takes. They are whole words, as 4-bit values are written so."""
+    return (layout.nbytes + 3) // 4 * 4
+
+
 def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
     """Merges neighbouring dimensions that every operand walks evenly. At least one is left."""
     sizes: list[int] = []

@@ -1,16 +1,17 @@
 """The base of every message."""
 
+import contextlib
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import pydantic.dataclasses
 from pydantic import ConfigDict
 
 from baracuda_protocol import dtypes
-from baracuda_protocol.errors import BaracudaError, InvalidRequestError
+from baracuda_protocol.errors import BaracudaError, IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import PerCall
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
@@ -31,10 +32,9 @@ class Request:
     def op_name(cls) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
-    @classmethod
-    def checks_data(cls) -> bool:
+    def checks_data(self) -> bool:
         """Whether it can fail by the values of its tensors."""
-        return cls.data_error is not Request.data_error
+        return type(self).data_error is not Request.data_error
 
     def views(self) -> Sequence[Layout] | None:
         """The results as views of the first tensor, or None if they have to be computed."""
@@ -125,6 +125,15 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind = parameter.KEYWORD_ONLY if field.kw_only else parameter.POSITIONAL_OR_KEYWORD
     default = parameter.empty if field.default is dataclasses.MISSING else field.default
     return parameter(field.name, kind, default=default)
+
+
+@contextlib.contextmanager
+def naming(request: Request) -> Iterator[None]:
+    """Makes a refusal say which op it is about."""
+    try:
+        yield
+    except (InvalidRequestError, IndexOutOfRangeError) as error:
+        raise type(error)(f"{request.op_name()}: {error}") from None
 
 
 def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.DType:

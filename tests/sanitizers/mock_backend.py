@@ -190,7 +190,7 @@ class MockBackend:
     def _add_lane(self, settings):
         self._lane_streams.append(self._add_stream())
         side_stream = self._add_stream() if settings.completion == "callback" else 0
-        status = _zeros(8 * settings.mailbox_size)
+        status = _zeros(16 * settings.mailbox_size)
         events = [_zeros(16) for _ in range(_lane.MAX_MARKS)]
         return _words(self._lane_streams[-1], side_stream, status, *events)
 
@@ -209,7 +209,7 @@ class MockBackend:
                 formats=b"q" * len(request.scalar_names()),
                 cost=SLOW if isinstance(request, Held) else QUICK,
                 checked=isinstance(request, Checked),
-                in_place=request.in_place,
+                writes=request.in_place,
             )
 
         return program

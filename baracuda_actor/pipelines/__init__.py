@@ -1,0 +1,1 @@
+"""Functions of tensors as graphs: tracing them, improving them, and running them."""

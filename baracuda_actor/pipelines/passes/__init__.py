@@ -1,0 +1,22 @@
+"""Each pass takes a graph and gives one with the same results, in time linear in its size."""
+
+from baracuda_actor.pipelines.graph import Graph
+from baracuda_actor.pipelines.passes import boundary, checks, epilogues, fusion, prune
+
+PASSES = (
+    boundary.load_numbers,
+    boundary.copy_outputs,
+    prune.drop_dead,
+    prune.merge_repeated,
+    epilogues.fold_epilogues,
+    boundary.write_outputs_directly,
+    fusion.fuse,
+    boundary.stage_arguments,
+    checks.gather_statuses,
+)
+
+
+def optimise(graph: Graph) -> Graph:
+    for improve in PASSES:
+        graph = improve(graph)
+    return graph

@@ -1,0 +1,25 @@
+"""Gives each op that checks its data a status word, and stops later writes if one is set."""
+
+from baracuda_actor.pipelines.graph import Graph, Node
+from baracuda_protocol import Zeros, dtypes
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+from baracuda_protocol.status import Report
+
+
+def gather_statuses(graph: Graph) -> Graph:
+    count = sum(node.request.checks_data() for node in graph.nodes)
+    if not count:
+        return graph
+    words = Operand(Layout.dense((count,), dtypes.named("int64")), graph.storages())
+    state, checked = set(graph.state()), 0
+    nodes = [Node(Zeros(count, dtype=words.dtype), (words,))]
+    for node in graph.nodes:
+        target = node.target()
+        if checked and target is not None and target.handle in state:
+            node = node._replace(guard=Operand(words.layout.narrow(0, 0, checked), words.handle))
+        if node.request.checks_data():
+            node = node._replace(status=Operand(words.layout.narrow(0, checked, 1), words.handle))
+            checked += 1
+        nodes.append(node)
+    return graph._replace(nodes=(*nodes, Node(Report(words), ())))

@@ -1,0 +1,64 @@
+"""Moves a bias, and an activation, into the matrix product before them."""
+
+from typing import Any
+
+from baracuda_actor.pipelines.graph import Graph, Node, Uses
+from baracuda_protocol import Add, Gelu, Linear, Matmul, Relu, Request, dtypes
+from baracuda_protocol.layout import ALIGNMENT
+from baracuda_protocol.operand import Number, Operand
+
+_DTYPES = dtypes.HALVES | {"float32"}
+"""Those for which cuBLASLt has epilogues."""
+
+
+def fold_epilogues(graph: Graph) -> Graph:
+    uses = Uses(graph)
+    nodes: dict[int, Node] = {}
+    products: dict[int, tuple[int, Linear]] = {}
+    for index, node in enumerate(graph.nodes):
+        for one in node.request.tensors():
+            if one.handle in products:
+                at, product = products[one.handle]
+                (result,) = nodes[at].results
+                is_whole = one.layout == result.layout and len(uses.readers[one.handle]) == 1
+                is_free = is_whole and uses.is_private(result)
+                if is_free and uses.can_delay(nodes[at], at, index):
+                    if (folded := _fold(product, one, node.request)) is not None:
+                        node = node._replace(request=folded)
+                        del nodes[at]
+                        break
+        nodes[index] = node
+        if (linear := _as_linear(node.request)) is not None:
+            products[node.results[0].handle] = index, linear
+    return graph._replace(nodes=tuple(nodes.values()))
+
+
+def _as_linear(request: Request) -> Linear | None:
+    """The request as a `Linear` with room for an epilogue, if it is a product with a matrix."""
+    if type(request) is Matmul and request.other.ndim == 2:
+        weight = Operand(request.other.layout.swap(0, 1), request.other.handle)
+        request = Linear(request.input, weight, tf32=request.tf32)
+    if type(request) is not Linear or request.activation or request.weight.ndim != 2:
+        return None
+    return request if dtypes.name_of(request.input.dtype) in _DTYPES else None
+
+
+def _fold(product: Linear, result: Operand, after: Request) -> Linear | None:
+    fields: dict[str, Any] = vars(product)
+    if type(after) is Relu:
+        return Linear(**fields | {"activation": "relu"})
+    if type(after) is Gelu and after.approximate == "tanh":
+        return Linear(**fields | {"activation": "gelu_tanh"})
+    if type(after) is Add and product.bias is None and type(after.alpha) is int:
+        bias = after.other if after.input is result else after.input
+        if after.alpha == 1 and isinstance(bias, Operand) and _is_bias(bias, result):
+            row = Operand(bias.layout.take([bias.ndim - 1]), bias.handle)
+            return Linear(**fields | {"bias": row})
+    return None
+
+
+def _is_bias(bias: Operand, result: Operand) -> bool:
+    if isinstance(bias, Number) or bias.dtype != result.dtype or not 0 < bias.ndim <= result.ndim:
+        return False
+    is_row = bias.layout.size == bias.shape[-1] == result.shape[-1]
+    return is_row and bias.layout.is_contiguous and bias.layout.byte_offset % ALIGNMENT == 0

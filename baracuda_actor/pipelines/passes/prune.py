@@ -1,0 +1,43 @@
+"""Removes the nodes that nothing needs, and those that repeat another."""
+
+from collections.abc import Hashable
+
+from baracuda_actor.pipelines.graph import Graph, Node, Uses, renamed
+from baracuda_protocol.operand import Operand
+
+
+def drop_dead(graph: Graph) -> Graph:
+    needed = {output.handle for output in graph.outputs} | set(graph.state())
+    live: list[Node] = []
+    for node in reversed(graph.nodes):
+        effects = filter(None, (*node.results, node.target()))
+        if any(one.handle in needed and one.layout.size for one in effects):
+            needed.update(one.handle for one in node.reads())
+            live.append(node)
+    return graph._replace(nodes=tuple(reversed(live)))
+
+
+def merge_repeated(graph: Graph) -> Graph:
+    uses = Uses(graph)
+    names: dict[int, int] = {}
+    seen: dict[Hashable, Node] = {}
+    nodes: list[Node] = []
+    for index, node in enumerate(graph.nodes):
+        node = node.renamed(names)
+        can_merge = node.results and all(map(uses.is_private, node.results))
+        first = seen.setdefault(_identity(node, uses, index), node) if can_merge else node
+        if first is node:
+            nodes.append(node)
+        else:
+            names |= {a.handle: b.handle for a, b in zip(node.results, first.results, strict=True)}
+    return graph._replace(nodes=tuple(nodes), outputs=renamed(graph.outputs, names))
+
+
+def _identity(node: Node, uses: Uses, index: int) -> Hashable:
+    """Fields count by their spelling, which tells 1 from 1.0 and 0.0 from -0.0."""
+    return type(node.request), *(
+        (type(value), value.layout, value.handle, uses.writes_before(value, index))
+        if isinstance(value, Operand)
+        else (value, repr(value) if isinstance(value, int | float | complex) else None)
+        for value in vars(node.request).values()
+    )

@@ -1,0 +1,66 @@
+"""The tensors that a function sees while it is traced, which have layouts but no values."""
+
+import traceback
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from baracuda_actor.tensor import Tensor
+from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.operand import Number
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+class Place(NamedTuple):
+    """Stands in for a handle."""
+
+    storage: int
+    offset: int = 0
+    lender: None = None
+
+    def view(self, shift: int) -> "Place":
+        return Place(self.storage, self.offset + shift)
+
+    def shares_storage(self, other: object) -> bool:
+        return isinstance(other, Place) and other.storage == self.storage
+
+
+def needs_value(frames: traceback.StackSummary) -> InvalidRequestError:
+    """Blames the innermost frame that is neither ours nor that of a library we call."""
+    libraries = {"pydantic", "numpy"}
+    users = [
+        frame
+        for frame in frames
+        if not (path := Path(frame.filename)).is_relative_to(_PACKAGE)
+        and libraries.isdisjoint(path.parts)
+    ]
+    where = f"{users[-1].filename}:{users[-1].lineno}, `{users[-1].line}`," if users else "it"
+    return InvalidRequestError(
+        f"{where} needs a value, but a pipeline is traced with none: its tensors, and the numbers "
+        "passed to it, live on the device. Choose with `ops.where`, await outside the pipeline, "
+        "or close over a number that is fixed"
+    )
+
+
+class Traced(Tensor):
+    __slots__ = ()
+
+    def _refuse_value(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.owner.done(self)  # This raises if the tensor has outlived its trace.
+        raise needs_value(traceback.extract_stack())
+
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = _refuse_value
+    __await__ = __array__ = __dlpack__ = __dlpack_device__ = item = numpy = _refuse_value
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, traced)"
+
+
+class TracedNumber(Traced, Number):
+    """As with Python's numbers, `+=` makes a new one."""
+
+    __slots__ = ()
+
+    __iadd__, __isub__, __imul__ = Tensor.__add__, Tensor.__sub__, Tensor.__mul__
+    __itruediv__, __ifloordiv__ = Tensor.__truediv__, Tensor.__floordiv__
+    __imod__, __ipow__ = Tensor.__mod__, Tensor.__pow__
