@@ -54,11 +54,14 @@ sum = _op(_messages.Sum)
 
 # norm
 layer_norm = _op(_messages.LayerNorm)
+normalize = _op(_messages.Normalize)
 rms_norm = _op(_messages.RmsNorm)
 softmax = _op(_messages.Softmax)
 
 # index
 embedding = _op(_messages.Embedding)
+index_select = _op(_messages.IndexSelect)
+write_slice = _op(_messages.WriteSlice)
 
 # blas
 linear = _op(_messages.Linear)

@@ -1,16 +1,15 @@
 """A value on the device, which may not have been computed yet."""
 
-import operator
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 
 import baracuda_protocol as messages
+from baracuda_actor import indexing
 from baracuda_protocol import in_place
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.views import Subscript
 
 if TYPE_CHECKING:
     from baracuda_actor.interop import Interop
@@ -117,15 +116,11 @@ class Tensor(Operand):
         return interface
 
     def __getitem__(self, index: Any) -> "Tensor":
-        items = index if isinstance(index, tuple) else (index,)
-        view: Tensor = self.owner.submit(Subscript(self, tuple(map(_index_item, items))))
-        return view
+        part: Tensor = indexing.read(self, index)
+        return part
 
     def __setitem__(self, index: Any, value: "Tensor | complex") -> None:
-        part = self[index]
-        while isinstance(value, Tensor) and value.ndim > part.ndim and value.shape[0] == 1:
-            value = value[0]
-        self.owner.submit(in_place.Assign(part, value))
+        indexing.write(self, index, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -168,16 +163,3 @@ class Tensor(Operand):
     __imul__, __itruediv__ = _binary(in_place.MulInPlace), _binary(in_place.DivInPlace)
     __ifloordiv__ = _binary(in_place.FloorDivideInPlace)
     __imod__, __ipow__ = _binary(in_place.RemainderInPlace), _binary(in_place.PowInPlace)
-
-
-def _index_item(item: Any) -> Any:
-    if item is None or item is ...:
-        return item
-    if isinstance(item, slice):
-        return item.start, item.stop, item.step
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return operator.index(item)
-    raise InvalidRequestError(
-        f"an index is made of integers, slices, None and ..., not {type(item).__name__}; "
-        "`ops.embedding` looks up rows by a tensor"
-    )

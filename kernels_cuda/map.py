@@ -1,18 +1,25 @@
 """Plans the elementwise skeleton, which other families also use to copy, fill and scale."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import ALIGNMENT, Layout
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import ceil_div, coalesced, index_type, is_packable, pack_width
+from kernels_cuda.geometry import ceil_div, coalesced, index_type, is_packable, joined, pack_width
 from kernels_cuda.kernel import element_type, template
 from kernels_cuda.plan import Buffer, Builder, Constant
 from kernels_cuda.source import Input, Source
 
 THREADS = 256
 SINGLES = 4
+
+
+class Mapping(NamedTuple):
+    struct: str
+    words: list[Word]
+    blocks: int
 
 
 def map_into(
@@ -33,10 +40,20 @@ def map_into(
 
 def map_source(builder: Builder, out: Buffer, source: Source, result: DType | None = None) -> None:
     """Stores a source of the shape of `out`, which has elements, rounded to `result` first."""
+    struct, words, blocks = mapping_of(out, source, result)
+    headers = ["map.cuh", *source.headers]
+    builder.launch(headers, struct, words, blocks=blocks, threads=THREADS, preamble=source.preamble)
+
+
+def mapping_of(
+    out: Buffer, source: Source, result: DType | None = None, moves: Layout | None = None
+) -> Mapping:
+    """The launch for `map_source`. It still holds if `out` is moved to any element of `moves`."""
     order = sorted(range(out.layout.ndim), key=lambda d: -abs(out.layout.strides[d]))
     target, *layouts = coalesced(*(x.take(order) for x in (out.layout, *source.layouts)))
+    reach = target if moves is None else joined(moves, target)
     source = source.over(layouts)
-    width = _width(target, source)
+    width = _width(reach, source)
     reader, operands = source.spelled(width)
 
     *outer, columns = target.shape
@@ -44,13 +61,10 @@ def map_source(builder: Builder, out: Buffer, source: Source, result: DType | No
     words: list[Word] = [packs, columns, *outer, ceil_div(columns, width)]
     stored = element_type(out.dtype, target.offset)
     rounded = stored if result is None or result == out.dtype else result
-    builder.launch(
-        ["map.cuh", *source.headers],
-        template("Map", reader, target.ndim, width, index_type(target, *layouts), rounded, stored),
+    return Mapping(
+        template("Map", reader, target.ndim, width, index_type(reach, *layouts), rounded, stored),
         [*words, out.pointer, *target.strides, *operands],
-        blocks=ceil_div(packs, THREADS if width > 1 else THREADS * SINGLES),
-        threads=THREADS,
-        preamble=source.preamble,
+        ceil_div(packs, THREADS if width > 1 else THREADS * SINGLES),
     )
 
 
@@ -62,13 +76,18 @@ def _width(target: Layout, source: Source) -> int:
 
 
 def copy_into(builder: Builder, out: Buffer, source: Buffer) -> None:
-    """Broadcasts and converts. Between equal dtypes it moves bits, so that fewer kernels serve."""
-    if out.dtype == source.dtype and dtypes.bits(out.dtype) > 4:
-        out, source = _as_bits(out), _as_bits(source)
+    """Broadcasts and converts."""
+    out, source = for_copying(out, source)
     map_into(builder, out, "Identity", [source])
 
 
-def _as_bits(buffer: Buffer) -> Buffer:
+def for_copying(out: Buffer, source: Buffer) -> tuple[Buffer, Buffer]:
+    """Between equal dtypes a copy moves bits, so that fewer kernels serve."""
+    is_plain = out.dtype == source.dtype and dtypes.bits(out.dtype) > 4
+    return (as_bits(out), as_bits(source)) if is_plain else (out, source)
+
+
+def as_bits(buffer: Buffer) -> Buffer:
     names = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64", 16: "complex128"}
     return buffer.view(buffer.layout._replace(dtype=dtypes.named(names[buffer.dtype.itemsize])))
 

@@ -29,30 +29,30 @@ struct Map {
         return results;
     }
 
-    static void run_pack(const Params& p) {
+    static void run_pack(const Params& p, Index shift) {
         Index place = Index(blockIdx.x) * threads + threadIdx.x;
         if (place >= Index(p.packs)) return;
         Place site(place, p.sizes);
         Index& column = site.at[Rank - 1];
         column *= Width;
         if (column + Width <= Index(p.columns)) {
-            store(p.out.base, site.offset(p.out.strides), evaluate<Width>(p, site));
+            store(p.out.base, shift + site.offset(p.out.strides), evaluate<Width>(p, site));
             return;
         }
 #pragma unroll 1
         for (; column < Index(p.columns); column++)
-            store(p.out.base, site.offset(p.out.strides), evaluate<1>(p, site));
+            store(p.out.base, shift + site.offset(p.out.strides), evaluate<1>(p, site));
     }
 
     // Places past the end read the last element again, so that no branch parts the loads.
-    static void run_singles(const Params& p) {
+    static void run_singles(const Params& p, Index shift) {
         Index first = Index(blockIdx.x) * (threads * singles) + threadIdx.x, count = p.packs;
         Index offsets[singles];
         Pack<Out, 1> results[singles];
 #pragma unroll
         for (int i = 0; i < singles; i++) {
             Place site(min(first + i * threads, count - 1), p.sizes);
-            offsets[i] = site.offset(p.out.strides);
+            offsets[i] = shift + site.offset(p.out.strides);
             results[i] = evaluate<1>(p, site);
         }
 #pragma unroll
@@ -60,8 +60,9 @@ struct Map {
             if (first + i * threads < count) store(p.out.base, offsets[i], results[i]);
     }
 
-    static void run(const Params& p) {
-        if constexpr (Width > 1) run_pack(p);
-        else run_singles(p);
+    // `shift` moves the output by so many elements.
+    static void run(const Params& p, Index shift = 0) {
+        if constexpr (Width > 1) run_pack(p, shift);
+        else run_singles(p, shift);
     }
 };

@@ -24,9 +24,7 @@ struct Row {
 
     template <int W = Width>
     Pack<T, W> read(Index column) const {
-        Site<1, Index> along;
-        along.at[0] = column;
-        return input.template read<W>(site.then(along));
+        return input.template read<W>(site.then(Site<1, Index>(column, {size})));
     }
 
     void hold() {

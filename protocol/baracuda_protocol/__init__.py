@@ -32,9 +32,9 @@ from baracuda_protocol.elementwise import (
 )
 from baracuda_protocol.fft import Fft, Ifft, Irfft, Rfft
 from baracuda_protocol.fields import Int, Scalar
-from baracuda_protocol.index import Embedding
+from baracuda_protocol.index import Embedding, IndexSelect, WriteSlice
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.norm import LayerNorm, RmsNorm, Softmax
+from baracuda_protocol.norm import LayerNorm, Normalize, RmsNorm, Softmax
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.reduce import Mean, Sum
 from baracuda_protocol.request import Request, message
@@ -87,6 +87,7 @@ __all__ = [
     "Gelu",
     "Gt",
     "Ifft",
+    "IndexSelect",
     "Int",
     "Irfft",
     "LayerNorm",
@@ -103,6 +104,7 @@ __all__ = [
     "Narrow",
     "Ne",
     "Neg",
+    "Normalize",
     "Ones",
     "Operand",
     "Permute",
@@ -129,6 +131,7 @@ __all__ = [
     "Transpose",
     "Unsqueeze",
     "Where",
+    "WriteSlice",
     "Zeros",
     "message",
 ]

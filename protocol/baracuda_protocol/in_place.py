@@ -20,6 +20,11 @@ from baracuda_protocol.layout import Layout
 from baracuda_protocol.shape import check_fits
 
 
+def check_writable(target: Layout) -> None:
+    if target.may_overlap:
+        raise InvalidRequestError("elements of the destination share memory; clone it first")
+
+
 class InPlace(Pointwise):
     """Turns a pointwise op into one that stores its result in its first operand."""
 
@@ -35,8 +40,7 @@ class InPlace(Pointwise):
             raise InvalidRequestError(f"shape {result.shape} cannot be written to {target.shape}")
         if dtypes.kind(result.dtype) > dtypes.kind(target.dtype):
             raise InvalidRequestError(f"a {result.dtype} result does not fit {target.dtype}")
-        if target.may_overlap:
-            raise InvalidRequestError("elements of the destination share memory; clone it first")
+        check_writable(target)
         return [target]
 
 

@@ -1,9 +1,11 @@
 """Rows of the index family."""
 
+import torch
+from pydantic import ValidationError
 from torch.nn import functional
 
 from baracuda_actor import IndexOutOfRangeError
-from tests.ops.inputs import FLOATS, INF, NAN, VIEWS, WIDTHS, Input, below, given
+from tests.ops.inputs import ALL, FLOATS, INF, NAN, NIBBLES, VIEWS, WIDTHS, Input, below, given
 from tests.ops.rows import Op, call
 
 ROWS = 19
@@ -45,4 +47,88 @@ def mistakes():
         yield call(ids(3), TABLE, **{name: value}).raises(f"{name} is not supported")
 
 
-OPS = [Op("embedding", functional.embedding, FLOATS, basic, [*lookups(), *mistakes()])]
+def selection_basic(dtype):
+    yield call(Input((3, ROWS, 32), dtype), 1, ids(11))
+    yield call(Input((7, ROWS), dtype), -1, ids(32, dtype="int32"))
+
+
+def selections():
+    for layout in VIEWS:
+        yield from (call(Input((ROWS, 32), layout=layout), dim, ids(8)) for dim in (0, 1))
+    yield from (call(TABLE, 0, ids(9, layout=how)) for how in ("offset", "flipped", "broadcast"))
+    yield from (call(TABLE, 1, ids(*shape)) for shape in [(), (0,), (1,), (7000,)])
+    yield call(Input((ROWS,)), 0, ids(8, layout="broadcast"))
+    yield call(Input(()), 0, given([0], "int64"))
+    yield call(Input((0, 4)), 0, ids(0))
+    for index in (ROWS, -1, 2**32):
+        cause = f"index {index} is outside a dimension of size {ROWS}"
+        keys = given([0, index], "int64")
+        yield call(TABLE, 0, keys).refused(cause, IndexOutOfRangeError)
+        yield call(Input((3, ROWS)), 1, keys).refused(cause, IndexOutOfRangeError)
+    yield call(Input((0, 4)), 0, ids(3)).refused("empty", IndexOutOfRangeError)
+    yield call(Input(()), 0, given([0, 0], "int64")).refused("one index")
+    yield call(TABLE, 0, ids(2, 3)).refused("vector")
+    yield call(TABLE, 0, Input((3,))).refused("index is float32")
+    yield call(TABLE, 2, ids(3)).refused("dim 2")
+
+
+def write_slice(dest, src, start, dim=None):
+    """PyTorch has no such op, so this spells it as an assignment."""
+    corner = torch.zeros(dest.ndim, dtype=torch.int64)
+    corner[slice(None) if dim is None else [dim]] = torch.as_tensor(start).long().flatten()
+    result = dest.clone()
+    result[tuple(map(slice, corner, corner + torch.tensor(src.shape)))] = src
+    return result
+
+
+def write_basic(dtype):
+    dest = Input((3, ROWS, 32), dtype)
+    yield call(dest, Input((2, 5, 7), dtype), (1, 14, 3))
+    yield call(dest, Input((2, 5, 7), dtype), given([1, 14, 3], "int32"))
+    yield call(dest, Input((3, 2, 32), dtype), given(17, "int64"), dim=1)
+
+
+def writes():
+    block, rows = Input((4, 8)), Input((2, 32))
+    for layout in ("offset", "transposed", "stepped", "padded", "flipped", "upside_down"):
+        yield call(Input((ROWS, 32), layout=layout), rows, 5, dim=0)
+        yield call(Input((ROWS, 32), layout=layout), block, given([3, 1], "int64"))
+    yield from (call(TABLE, Input((2, 32), layout=layout), 17, dim=0) for layout in VIEWS)
+    yield from (call(TABLE, block, start, dim=-1) for start in (0, 24, given([[3]], "int32")))
+    yield call(TABLE, block, given([15, 24], "int64", "flipped"))
+    yield call(TABLE, TABLE, [0, 0])
+    yield call(TABLE, Input((4, 8), "bfloat16"), given([1, 2], "int64"))
+    yield call(Input((70_000,)), Input((69_000,)), given([999], "int64"))
+    yield from (call(TABLE, Input((0, 32)), start, dim=0) for start in (ROWS, given(3, "int64")))
+
+
+def bad_writes():
+    block = Input((4, 8))
+    for index in (16, -1, 2**32):
+        cause = f"does not fit .* from start {index}"
+        for start in ((index, 0), given([index, 0], "int64")):
+            yield call(TABLE, block, start).raises(cause, IndexOutOfRangeError)
+        for start in (index, given(index, "int64")):
+            yield call(TABLE, block, start, dim=0).raises(cause, IndexOutOfRangeError)
+    yield call(block, TABLE, (0, 0)).raises("does not fit", IndexOutOfRangeError)
+    yield from (call(TABLE, block, start).raises("2 indices") for start in (0, (0,), ids(3)))
+    yield from (call(TABLE, block, start, dim=0).raises("one index") for start in ((0, 0), ids(2)))
+    yield call(TABLE, block, 0, dim=2).raises("dim 2")
+    yield call(TABLE, Input((8,)), (0, 0)).raises("rank")
+    yield call(TABLE, block, Input((2,))).raises("start is float32")
+    yield call(TABLE, block, 0.5, dim=0).raises("integer", ValidationError)
+    yield call(Input((ROWS, 32), layout="broadcast"), block, (0, 0)).raises("share memory")
+
+
+OPS = [
+    Op("embedding", functional.embedding, FLOATS, basic, [*lookups(), *mistakes()]),
+    Op("index_select", torch.index_select, ALL, selection_basic, selections()),
+    Op(
+        "write_slice",
+        write_slice,
+        ALL + NIBBLES,
+        write_basic,
+        [*writes(), *bad_writes()],
+        in_place=True,
+    ),
+]
