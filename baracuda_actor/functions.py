@@ -15,6 +15,7 @@ from baracuda_actor.topology import Route
 from baracuda_protocol import Clone, dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Number
 from baracuda_protocol.rules import layouts_of
 
 if TYPE_CHECKING:
@@ -143,4 +144,5 @@ class Function:
 
     def _shareable(self, tensor: Tensor) -> Any:
         dtypes.require(tensor.dtype, dtypes.ALL, "a function's argument")
-        return self._owner.submit(Clone(tensor)) if min(tensor.strides, default=0) < 0 else tensor
+        is_unfit = min(tensor.strides, default=0) < 0 or isinstance(tensor, Number)
+        return self._owner.submit(Clone(tensor)) if is_unfit else tensor

@@ -1,12 +1,13 @@
 """Plans the ops that make or copy a tensor."""
 
-from baracuda_protocol import Arange, Eye, Full, Linspace, Ones, Zeros, dtypes
+from baracuda_protocol import Arange, Empty, Eye, Full, Linspace, Ones, Zeros, dtypes
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.shape import Copy
 from kernels_cuda.map import copy_into, fill, map_into
 from kernels_cuda.plan import Builder, Constant, planner
 from kernels_cuda.source import Input, Position
 
+planner.register(Empty, lambda request, builder: None)
 planner.register(Zeros, lambda request, builder: fill(builder, builder.results[0], 0))
 planner.register(Ones, lambda request, builder: fill(builder, builder.results[0], 1))
 

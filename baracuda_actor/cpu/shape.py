@@ -6,9 +6,10 @@ import numpy as np
 
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.twin import twin
-from baracuda_protocol import Arange, Eye, Full, Linspace, Ones, Zeros
+from baracuda_protocol import Arange, Empty, Eye, Full, Linspace, Ones, Zeros
 from baracuda_protocol.shape import Copy
 
+twin.register(Empty, lambda request: 0)
 twin.register(Zeros, lambda request: 0)
 twin.register(Ones, lambda request: 1)
 twin.register(Full, lambda request: request.fill_value)

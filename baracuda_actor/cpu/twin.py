@@ -43,7 +43,9 @@ def runner_of(request: Request) -> Callable[[Request, Sequence[Operand]], None]:
     def run(request: Request, targets: Sequence[Operand]) -> None:
         with np.errstate(all="ignore"):
             arrays = compute(request)
-            for target, array in zip(targets, arrays if len(targets) > 1 else [arrays], strict=True):
+            for target, array in zip(
+                targets, arrays if len(targets) > 1 else [arrays], strict=True
+            ):
                 store(target, array)
 
     return run

@@ -3,17 +3,20 @@
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
 
 from baracuda_actor import _lane
 from baracuda_actor.backend import OLDEST_CAPABILITY, OLDEST_CUDA
-from baracuda_actor.cuda import blas, fft, foreign, solver  # noqa: F401 - they register with `emit`
+from baracuda_actor.cuda import blas, capture, fft, foreign, solver  # noqa: F401 - for `emit`
 from baracuda_actor.cuda.driver import address_of, call, describe
+from baracuda_actor.cuda.graphs import GraphLinker
 from baracuda_actor.cuda.kernels import Kernels
 from baracuda_actor.cuda.libraries import Handles, load_libraries, nvtx_functions, status_error
 from baracuda_actor.cuda.linker import Linker
+from baracuda_actor.pipelines.run import Run
 from baracuda_actor.program import Linked
 from baracuda_actor.settings import Settings
 from baracuda_protocol import Request
@@ -59,6 +62,7 @@ class CudaBackend:
         self._kernels = Kernels(ordinal, compiler)
         self._streams: list[int] = []
         self._handles: list[Handles] = []
+        self._private: dict[int, Handles] = {}
         with contextlib.ExitStack() as self._owned:
             self.pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
             self.driver = _words([*map(address_of, _LANE_FUNCTIONS), self.pool])
@@ -81,9 +85,13 @@ class CudaBackend:
         self._streams.append(self._own(stream, driver.cuStreamDestroy))
         return self._streams[-1]
 
+    def _add_handles(self, priority: int) -> Handles:
+        handles = Handles(self._add_stream(priority))
+        self._owned.callback(handles.close)
+        return handles
+
     def _add_lane(self, priority: int, status: int, uses_callbacks: bool) -> bytes:
-        self._handles.append(Handles(self._add_stream(priority)))
-        self._owned.callback(self._handles[-1].close)
+        self._handles.append(self._add_handles(priority))
         side_stream = self._add_stream(priority) if uses_callbacks else 0
         flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         if not uses_callbacks:  # A watcher would otherwise spin while it waits.
@@ -109,9 +117,8 @@ class CudaBackend:
         def program(lane: int) -> _lane.Program:
             def link(generation: int) -> Linked:
                 self.counts["links"] += 1
-                return Linker(
-                    plan, operands, self._handles_of(lane, generation), self._kernels
-                ).link()
+                handles = _renewed(self._handles[lane], generation)
+                return Linker(plan, operands, handles, self._kernels).link()
 
             return _lane.Program(
                 request,
@@ -125,12 +132,28 @@ class CudaBackend:
 
         return program
 
-    def _handles_of(self, lane: int, generation: int) -> Handles:
-        handles = self._handles[lane]
-        if handles.generation != generation:
-            call(driver.cuStreamSynchronize, handles.stream)
-            handles.renew(generation)
-        return handles
+    def graph_program(self, run: Run, lane: int) -> _lane.Program:
+        def link(generation: int) -> Linked:
+            self.counts["links"] += 1
+            handles = _renewed(self._handles[lane], generation)
+            private = partial(self._private_handles, lane, generation)
+            linker = GraphLinker(run, self._kernels, handles, private)
+            return linker.link()._replace(cost=sum(map(_cost, linker.plans)))
+
+        return _lane.Program(
+            run,
+            link,
+            formats=run.formats(),
+            blocks=any(node.request.family == "solver" for node in run.graph.nodes),
+            checked=run.checks_data(),
+            writes=len(run.state),
+        )
+
+    def _private_handles(self, lane: int, generation: int) -> Handles:
+        """Those that a lane captures with. Other threads ask its own stream how far it has got."""
+        if lane not in self._private:
+            self._private[lane] = self._add_handles(0)
+        return _renewed(self._private[lane], generation)
 
     def copy(self, to: int, source: int, size: int, lane: int) -> None:
         call(driver.cuMemcpyAsync, to, source, size, self.stream(lane))
@@ -169,7 +192,8 @@ class CudaBackend:
         self.enter_thread()
         with contextlib.suppress(BaracudaError), _event() as event:  # After a fault, nothing runs.
             if any_stream:
-                call(driver.cuCtxRecordEvent, self._context, event)
+                with capture.exclusive:
+                    call(driver.cuCtxRecordEvent, self._context, event)
             else:
                 call(driver.cuEventRecord, event, driver.CU_STREAM_LEGACY)
             call(driver.cuEventSynchronize, event)
@@ -186,6 +210,13 @@ class CudaBackend:
         self._kernels.close()
         self.wait_idle()
         self._owned.close()
+
+
+def _renewed(handles: Handles, generation: int) -> Handles:
+    if handles.generation != generation:
+        call(driver.cuStreamSynchronize, handles.stream)
+        handles.renew(generation)
+    return handles
 
 
 @contextlib.contextmanager

@@ -21,6 +21,8 @@ class Linker:
         self.handles = handles
         self.kernels = kernels
         self.assembler = Assembler(operands)
+        self.kernel_node: list[int] | None = None
+        """Its latest launch, as the words of a `CUDA_KERNEL_NODE_PARAMS`."""
         self._plan = plan
         self._workspace = 0
 
@@ -90,6 +92,8 @@ def _add_launch(
 ) -> None:
     function = linker.kernels.function(kernel)
     parameters = linker.block(*(linker.block(*words) for words in arguments))
+    node = struct.pack("Q7IQQQQ", function, *geometry, kernel.shared, parameters, 0, 0, 0)
+    linker.kernel_node = list(memoryview(node).cast("Q"))
     rest = (kernel.shared, linker.handles.stream, parameters, 0)
     linker.assembler.call(
         f"launching {kernel.name}", _launch_function(), function, *geometry, *rest

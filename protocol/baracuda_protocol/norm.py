@@ -9,9 +9,9 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import FLOATS
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import DTypeField, Int, Ints
-from baracuda_protocol.layout import Layout, resolve_dim
+from baracuda_protocol.layout import Layout, resolve_dim, resolve_dims
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message
+from baracuda_protocol.request import Composite, Request, message
 
 
 @message
@@ -86,3 +86,23 @@ class RmsNorm(TrailingNorm):
     def epsilon(self) -> float:
         default = np.finfo(dtypes.widened(self.input.dtype)).eps
         return float(default if self.eps is None else self.eps)
+
+
+@message
+class Normalize(Composite):
+    """The input divided by its `p`-norm over `dim`, or by `eps` if that is larger."""
+
+    family = "norm"
+    input: Operand
+    p: float = 2.0
+    dim: Ints = (1,)
+    eps: float = 1e-12
+
+    def infer(self) -> Sequence[Layout]:
+        dtypes.require(self.input.dtype, FLOATS, "input")
+        resolve_dims(self.dim, self.input.ndim)
+        if not 0 < self.p < np.inf:
+            raise InvalidRequestError(
+                f"p={self.p} is not supported; it must be positive and finite"
+            )
+        return [Layout.dense(self.input.shape, self.input.dtype)]

@@ -132,7 +132,24 @@ def rms_norms():
     yield call(Input((3,), "int32"), (3,)).refused("int32")
 
 
+def normalize_basic(dtype):
+    yield call(Input((19, 111), dtype, WIDE))
+
+
+def normalizes():
+    yield from (call(Input((5, 7, 32)), p, dim) for p, dim in [(1, 0), (3, -1), (2, (0, 2))])
+    yield from (call(Input((9, 384), layout=layout)) for layout in ("transposed", "offset"))
+    yield call(Input((5, 384), "float16", spread(0, 1e4)))  # The squares overflow a half.
+    yield call(Input((5, 7), fill=spread(0, 0)))
+    yield call(Input((5, 7)), eps=10.0)
+    yield from (call(Input(shape), dim=-1) for shape in [(), (0, 7), (7, 0)])
+    yield call(Input((3,))).refused("dim 1")
+    yield call(Input((3, 4), "int32")).refused("int32")
+    yield call(Input((3, 4)), INF).raises("p=inf")
+
+
 OPS = [
+    Op("normalize", functional.normalize, FLOATS, normalize_basic, normalizes(), roundings(16)),
     Op("rms_norm", functional.rms_norm, FLOATS, rms_norm_basic, rms_norms(), roundings(16)),
     Op("softmax", functional.softmax, FLOATS, softmax_basic, softmaxes(), softmax_error),
     Op(
