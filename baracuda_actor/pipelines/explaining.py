@@ -1,5 +1,6 @@
 """Describes what a pipeline's graphs have become, as text or for Graphviz."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 from baracuda_actor.pipelines.graph import Node
 from baracuda_actor.pipelines.lowering import plan_of
 from baracuda_actor.pipelines.replay import Replay
+from baracuda_actor.pipelines.run import Run
 from baracuda_actor.pipelines.schedule import Schedule
 from baracuda_protocol import Linear
 from baracuda_protocol.errors import InvalidRequestError
@@ -32,9 +34,15 @@ def explain(name: str, graphs: Sequence["Compiled"], device: str, format: str) -
     return "\n".join(["digraph {", "node [shape=box];", *lines, "}"])
 
 
-def _stages(compiled: "Compiled") -> list[Schedule | Node]:
+def _stages(compiled: "Compiled") -> list[Run | Node]:
     stages = [compiled.post] if isinstance(compiled.post, Replay) else compiled.post.stages
-    return [one.run.schedule if isinstance(one, Replay) else one for one in stages]
+    return [one.run if isinstance(one, Replay) else one for one in stages]
+
+
+def _handed_on(run: Run) -> Iterator[tuple[int, int]]:
+    """Each result's storage, as the run's own nodes number it and as later stages do."""
+    for own, later in zip(run.schedule.graph.outputs, run.graph.outputs, strict=True):
+        yield own.handle, later.handle
 
 
 def _type(operand: Operand) -> str:
@@ -58,13 +66,16 @@ def _ops(node: Node) -> list[str]:
         names = [re.sub(r"(?<=.)(?=[A-Z])", "_", step).lower() for step in steps]
         return [*names, request.reader.op_name()] if request.reader else names or ["copy"]
     if isinstance(request, Linear):
-        return list(filter(None, ["linear", request.bias and "bias", request.activation]))
+        bias = None if request.bias is None else "bias"
+        return list(filter(None, ["linear", bias, request.activation]))
     return [request.op_name()]
 
 
 def _kernels(node: Node) -> list[str]:
-    calls = plan_of(node).calls
-    return [c.kernel.name if isinstance(c, Launch | SourceLaunch) else type(c).__name__ for c in calls]
+    return [
+        call.kernel.name if isinstance(call, Launch | SourceLaunch) else type(call).__name__
+        for call in plan_of(node).calls
+    ]
 
 
 def _statement(node: Node) -> str:
@@ -75,22 +86,24 @@ def _statement(node: Node) -> str:
 
 def _text(name: str, compiled: "Compiled", on_gpu: bool) -> Iterator[str]:
     graph, stages = compiled.trace.graph, _stages(compiled)
-    steps = sum(len(one.tasks) if isinstance(one, Schedule) else 1 for one in stages)
+    steps = sum(len(one.schedule.tasks) if isinstance(one, Run) else 1 for one in stages)
     yield _title(name, compiled)
     yield f"  {len(graph.nodes)} ops traced, {steps} steps run, {len(graph.weights)} weights bound"
     for stage in stages:
-        if isinstance(stage, Schedule):
-            yield from _schedule_text(stage, on_gpu)
-        else:
+        if isinstance(stage, Node):
             yield f"  on its own lane:\n    {_statement(stage)}"
+            continue
+        yield from _schedule_text(stage.schedule, on_gpu)
+        if stage is not stages[-1]:
+            yield "  hands on " + ", ".join(f"%{a} as %{b}" for a, b in _handed_on(stage))
 
 
 def _schedule_text(schedule: Schedule, on_gpu: bool) -> Iterator[str]:
     for tasks, is_captured in schedule.segments:
         yield "  one CUDA graph:" if is_captured and on_gpu else "  one by one:"
         for node, branch, _ in (schedule.tasks[index] for index in tasks):
-            places = [schedule.offsets[x.handle] for x in node.results if x.handle in schedule.offsets]
-            notes = [f"at byte {place:,}" for place in places]
+            places = [schedule.offsets.get(one.handle) for one in node.results]
+            notes = [f"at byte {place:,}" for place in places if place is not None]
             if on_gpu:
                 notes += [f"branch {branch}"] * is_captured + _kernels(node)
             yield f"    {_statement(node)}" + f"  # {', '.join(notes)}" * bool(notes)
@@ -104,23 +117,26 @@ def _dot(prefix: str, name: str, compiled: "Compiled", on_gpu: bool) -> Iterator
     writers = {one.handle: f"{prefix}_in{one.handle}" for one in compiled.trace.graph.arguments}
     for one in compiled.trace.graph.arguments:
         yield f"{writers[one.handle]} [shape=ellipse, label={_quoted(_type(one))}];"
-    nodes = [
-        pair
-        for stage in _stages(compiled)
-        for pair in (
-            [(node, on_gpu) for node in stage.graph.nodes]
-            if isinstance(stage, Schedule)
-            else [(stage, False)]
-        )
-    ]
-    for index, (node, has_kernels) in enumerate(nodes):
-        lines = ["+".join(_ops(node)), *map(_type, node.results)]
-        label = "\n".join(lines + (_kernels(node) if has_kernels else []))
-        yield f"{prefix}_{index} [label={_quoted(label)}];"
-        sources = dict.fromkeys(writers[x.handle] for x in node.reads() if x.handle in writers)
-        yield from (f"{source} -> {prefix}_{index};" for source in sources)
-        writers |= {x.handle: f"{prefix}_{index}" for x in (*node.results, node.target()) if x}
+    names = (f"{prefix}_{index}" for index in itertools.count())
+    for stage in _stages(compiled):
+        if isinstance(stage, Node):
+            yield from _box(next(names), stage, [], writers)
+            continue
+        own = dict(writers)  # The passes may give two stages' storages the same number.
+        for node in stage.schedule.graph.nodes:
+            yield from _box(next(names), node, _kernels(node) if on_gpu else [], own)
+        handed = [*_handed_on(stage), *((storage, storage) for storage in stage.state)]
+        writers |= {later: own[storage] for storage, later in handed if storage in own}
     yield "}"
+
+
+def _box(name: str, node: Node, kernels: list[str], writers: dict[int, str]) -> Iterator[str]:
+    """A node with the edges into it. It becomes the writer of what it makes or changes."""
+    label = "\n".join(["+".join(_ops(node)), *map(_type, node.results), *kernels])
+    yield f"{name} [label={_quoted(label)}];"
+    sources = dict.fromkeys(writers[x.handle] for x in node.reads() if x.handle in writers)
+    yield from (f"{source} -> {name};" for source in sources)
+    writers |= {x.handle: name for x in (*node.results, node.target()) if x}
 
 
 def _quoted(text: str) -> str:

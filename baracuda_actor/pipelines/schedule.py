@@ -55,6 +55,10 @@ class _Order:
     def has_passed(self, clock: list[int], task: int) -> bool:
         return clock[self.tasks[task].branch] >= task
 
+    def latest(self, tasks: Iterable[int]) -> set[int]:
+        """The last of these on each branch, to follow which is to follow them all."""
+        return set({self.tasks[task].branch: task for task in sorted(tasks)}.values())
+
     def choose(self, after: set[int], is_large: bool) -> tuple[int, set[int]]:
         """A branch that it would follow anyway, or else the longest idle. Also all it follows."""
         clock, tails = self.clock_after(after), self._tails
@@ -98,7 +102,7 @@ def schedule(graph: Graph, *, captures: bool = True) -> Schedule:
             readers[one.handle].add(index)
         writer |= dict.fromkeys([*changed, *(one.handle for one in node.results)], index)
         for storage in endings[index]:
-            arena.give(storage, {writer[storage], *readers.pop(storage, ())})
+            arena.give(storage, order.latest([writer[storage], *readers.pop(storage, ())]))
     return Schedule(graph, order.tasks, _segments(graph, captures), *arena.lay_out())
 
 

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from baracuda_actor.functions import Apply
 from baracuda_actor.pipelines.graph import Graph, Node
+from baracuda_actor.pipelines.passes.numbering import new_storages
 from baracuda_actor.pipelines.passes.prune import drop_dead
 from baracuda_actor.pipelines.replay import Replay
-from baracuda_actor.pipelines.tracer import view_of
+from baracuda_actor.pipelines.tracer import foreign, view_of
 from baracuda_actor.tensor import Tensor
+from baracuda_protocol import Zeros
+from baracuda_protocol.in_place import Assign
 from baracuda_protocol.operand import Operand
 
 if TYPE_CHECKING:
@@ -36,6 +39,8 @@ class Stages:
         )
 
     def __call__(self, arguments: Sequence[Any]) -> list[Tensor]:
+        if any(isinstance(x, Operand) and x.owner is not self._owner for x in arguments):
+            raise foreign()
         for lane, count in self._commands.items():
             self._owner.lanes.check_room(lane, count)
         values = {x.handle: v for x, v in zip(self._graph.arguments, arguments, strict=True)}
@@ -45,8 +50,7 @@ class Stages:
                 made, results = graph.outputs, stage([values[x.handle] for x in graph.arguments])
             else:
                 made, results = stage.results, self._apply(stage, values)
-            if stage is not self.stages[-1]:
-                values.update(zip((x.handle for x in made), results, strict=True))
+            values.update(zip((x.handle for x in made), results, strict=True))
         return results
 
     def _apply(self, node: Node, values: dict[int, Any]) -> list[Tensor]:
@@ -57,7 +61,8 @@ class Stages:
 
         call = _function_of(node)
         tensors = map(real, call.tensors())
-        results = self._owner.submit(type(call)(call.arguments.map(lambda _: next(tensors)), call.results))
+        arguments = call.arguments.map(lambda _: next(tensors))
+        results = self._owner.submit(type(call)(arguments, call.results))
         return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -67,26 +72,52 @@ def _function_of(node: Node) -> Apply:
 
 
 def _cut(graph: Graph) -> Iterator[Graph | Node]:
-    """The last stage is always a graph, which gives the results."""
-    nodes = drop_dead(graph).nodes
+    """The last stage is always a graph, which gives the results.
+
+    Each graph takes a result of every stage since the graph before it, whether it reads that or
+    not. So an error anywhere stops the writes after it, and reaches the caller.
+    """
+    nodes, storages = drop_dead(graph).nodes, new_storages(graph)
     wholes = {one.handle: one for one in graph.arguments}
     wholes |= {result.handle: result for node in nodes for result in node.results}
     last_read = {one.handle: index for index, node in enumerate(nodes) for one in node.reads()}
     last_read |= {output.handle: len(nodes) for output in graph.outputs}
 
-    def part(start: int, end: int) -> Graph:
-        own = nodes[start:end]
-        made = {result.handle: result for node in own for result in node.results}
-        kept = tuple(one for key, one in made.items() if last_read.get(key, 0) >= end)
-        outputs = graph.outputs if end == len(nodes) else kept
-        used = [*(one for node in own for one in node.reads()), *outputs]
+    def part(own: Sequence[Node], outputs: Sequence[Operand], after: list[Operand]) -> Graph:
+        made = {result.handle for node in own for result in node.results}
+        used = [*after, *(one for node in own for one in node.reads()), *outputs]
         needed = [key for key in dict.fromkeys(one.handle for one in used) if key not in made]
         weights = {key: graph.weights[key] for key in needed if key in graph.weights}
-        return Graph(tuple(wholes[key] for key in needed if key in wholes), weights, own, outputs)
+        arguments = tuple(wholes[key] for key in needed if key in wholes)
+        return Graph(arguments, weights, tuple(own), tuple(outputs))
 
-    cuts = [index for index, node in enumerate(nodes) if isinstance(node.request, Apply)]
-    for before, end in itertools.pairwise([-1, *cuts, len(nodes)]):
-        if before + 1 < end or end == len(nodes):
-            yield part(before + 1, end)
-        if end < len(nodes):
-            yield nodes[end]
+    cuts = [-1, *(index for index, node in enumerate(nodes) if isinstance(node.request, Apply))]
+    after: list[Operand] = []
+    for before, end in itertools.pairwise(cuts):
+        if own := nodes[before + 1 : end]:
+            kept = [x for node in own for x in node.results if last_read.get(x.handle, 0) >= end]
+            if not kept:
+                own += (token := _token(next(storages)),)
+                kept += token.results
+                wholes[kept[0].handle] = kept[0]
+            yield part(own, kept, after)
+            after = kept[:1]
+        yield nodes[end]
+        after.append(nodes[end].results[0])
+    yield part((*_reporting(graph), *nodes[cuts[-1] + 1 :]), graph.outputs, after)
+
+
+def _token(storage: int) -> Node:
+    """A result with no elements, for a stage that only writes."""
+    request = Zeros(0)
+    return Node(request, (Operand(request.infer()[0], storage),))
+
+
+def _reporting(graph: Graph) -> list[Node]:
+    """With no results, the last stage reports through the tensor that the graph writes first.
+
+    So it starts by assigning that tensor to itself, which costs nothing.
+    """
+    first = [] if graph.outputs else graph.state()[:1]
+    targets = (x for node in graph.nodes if (x := node.target()) and x.handle in first)
+    return [Node(Assign(x, x), ()) for x in itertools.islice(targets, 1)]

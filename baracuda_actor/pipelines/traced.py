@@ -1,14 +1,17 @@
 """The tensors that a function sees while it is traced, which have layouts but no values."""
 
+import inspect
+import linecache
 import traceback
-from pathlib import Path
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Number
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGES = {"baracuda_actor", "baracuda_protocol", "numpy", "pydantic"}
 
 
 class Place(NamedTuple):
@@ -25,16 +28,14 @@ class Place(NamedTuple):
         return isinstance(other, Place) and other.storage == self.storage
 
 
-def needs_value(frames: traceback.StackSummary) -> InvalidRequestError:
-    """Blames the innermost frame that is neither ours nor that of a library we call."""
-    libraries = {"pydantic", "numpy"}
-    users = [
-        frame
-        for frame in frames
-        if not (path := Path(frame.filename)).is_relative_to(_PACKAGE)
-        and libraries.isdisjoint(path.parts)
-    ]
-    where = f"{users[-1].filename}:{users[-1].lineno}, `{users[-1].line}`," if users else "it"
+def needs_value(innermost_first: Iterable[tuple[FrameType, int]]) -> InvalidRequestError:
+    """Blames the first frame that is neither ours nor that of a library we call."""
+    where = "it"
+    for frame, line in innermost_first:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES:
+            file = frame.f_code.co_filename
+            where = f"{file}:{line}, `{linecache.getline(file, line).strip()}`,"
+            break
     return InvalidRequestError(
         f"{where} needs a value, but a pipeline is traced with none: its tensors, and the numbers "
         "passed to it, live on the device. Choose with `ops.where`, await outside the pipeline, "
@@ -47,9 +48,9 @@ class Traced(Tensor):
 
     def _refuse_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         self.owner.done(self)  # This raises if the tensor has outlived its trace.
-        raise needs_value(traceback.extract_stack())
+        raise needs_value(traceback.walk_stack(inspect.currentframe()))
 
-    __bool__ = __int__ = __float__ = __complex__ = __index__ = _refuse_value
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = __round__ = __trunc__ = _refuse_value
     __await__ = __array__ = __dlpack__ = __dlpack_device__ = item = numpy = _refuse_value
 
     def __repr__(self) -> str:

@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import pydantic
 
 from baracuda_actor._lane import Handle
@@ -16,7 +15,7 @@ from baracuda_actor.pipelines.traced import Place, Traced, TracedNumber, needs_v
 from baracuda_actor.pipelines.trees import FLAGS, Structure, flatten, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.writes import overwritten_sources, with_fields
-from baracuda_protocol import Cast, Clone, Request, dtypes
+from baracuda_protocol import Cast, Clone, Full, Request, Where, dtypes
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
@@ -74,7 +73,7 @@ class Tracer:
         elif tensor.owner is self._service:
             storage = self._bind(tensor.handle)
         else:
-            raise _escaped() if isinstance(tensor, Traced) else _foreign()
+            raise _escaped() if isinstance(tensor, Traced) else foreign()
         skipped = tensor.handle.offset * 8 // dtypes.bits(tensor.dtype)
         layout = tensor.layout
         layout = layout._replace(offset=layout.offset + skipped) if skipped else layout
@@ -99,7 +98,10 @@ class Tracer:
             views = request.views()
             layouts = [one.checked() for one in (request.infer() if views is None else views)]
         if views is not None:
-            return request.pack([view_of(request.tensors()[0], one) for one in layouts])
+            base = request.tensors()[0]
+            if isinstance(base, Number):  # A view can be written to, and a number cannot.
+                base = self.submit(Clone(base))
+            return request.pack([view_of(base, one) for one in layouts])
         request.check_scalars()
         if isinstance(request, Composite):
             return compose(request)
@@ -124,10 +126,14 @@ class Tracer:
     def _of_numbers(self, request: Pointwise) -> Tensor:
         """Arithmetic on numbers alone is done in 64 bits, as Python's is, and gives a number."""
         widest = NUMBER_DTYPES[type(request.common_dtype().type().item())]
-        numbers = request.tensors()
-        # The condition of a `where` is the one operand that is not promoted.
-        wide = [self.submit(Cast(x, x.dtype if x.dtype == np.bool else widest)) for x in numbers]
-        result = self.submit(request.over(wide))
+        fields = {}
+        for name, x in request.operands().items():
+            if isinstance(x, Operand):
+                dtype = x.dtype if name == "condition" else widest
+                fields[name] = self.submit(Cast(view_of(x, x.layout), dtype))
+            elif isinstance(request, Where):  # Its condition has no say in its dtype.
+                fields[name] = self.submit(Full((), x, dtype=widest))
+        result = self.submit(with_fields(request, fields))
         return TracedNumber(result.layout, result.handle, self)
 
 
@@ -140,7 +146,8 @@ def trace_composite(request: Composite) -> Graph:
         vars(traced).update(zip(names, values[len(tensors) :], strict=True))
         return compose(traced)
 
-    examples = [*(x.layout for x in tensors), *(type(getattr(request, name)) for name in names)]
+    examples: list[Example] = [tensor.layout for tensor in tensors]
+    examples += [type(getattr(request, name)) for name in names]
     structure = flatten((tuple(range(len(examples))), {}), [])
     return Tracer().trace(function, structure, examples).graph
 
@@ -159,7 +166,7 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
         given: list[Any] = []
         flatten([problem["input"] for problem in error.errors()], given)
         if any(isinstance(value, TracedNumber) for value in given):
-            raise needs_value(traceback.extract_tb(error.__traceback__)) from error
+            raise needs_value(reversed([*traceback.walk_tb(error.__traceback__)])) from error
         raise
     if inspect.iscoroutine(result):
         result.close()
@@ -182,5 +189,5 @@ def _escaped() -> InvalidRequestError:
     )
 
 
-def _foreign() -> InvalidRequestError:
+def foreign() -> InvalidRequestError:
     return InvalidRequestError("a tensor belongs to another service")

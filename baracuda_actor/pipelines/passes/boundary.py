@@ -4,9 +4,8 @@ Our kernels get their pointers anew on each replay. A library's cannot, so a cal
 pointer stays outside the CUDA graph. If it is small and there are others, a copy is cheaper.
 """
 
-import itertools
-
 from baracuda_actor.pipelines.graph import Graph, Node, Uses
+from baracuda_actor.pipelines.passes.numbering import new_storages
 from baracuda_protocol import Clone, Full
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Number, Operand
@@ -47,7 +46,7 @@ def load_numbers(graph: Graph) -> Graph:
 
 def copy_outputs(graph: Graph) -> Graph:
     """Gives each output a storage of its own."""
-    copies = list(map(_copy, graph.outputs, itertools.count(graph.storages())))
+    copies = list(map(_copy, graph.outputs, new_storages(graph)))
     outputs = tuple(copy.results[0] for copy in copies)
     return graph._replace(nodes=(*graph.nodes, *copies), outputs=outputs)
 
@@ -66,8 +65,8 @@ def write_outputs_directly(graph: Graph) -> Graph:
     for node in graph.nodes:
         if node.results and node.results[0].handle in outputs:
             (source,) = node.reads()
-            is_whole = source.layout.is_contiguous and source.layout.size == sizes.get(source.handle)
-            if is_whole and source.handle not in names:
+            if source.layout.is_contiguous and source.layout.size == sizes.get(source.handle):
+                del sizes[source.handle]
                 names[source.handle] = node.results[0].handle
                 continue
         nodes.append(node)
@@ -77,7 +76,7 @@ def write_outputs_directly(graph: Graph) -> Graph:
 def stage_arguments(graph: Graph) -> Graph:
     if not _is_worth_staging(graph):
         return graph
-    uses, storages = Uses(graph), itertools.count(graph.storages())
+    uses, storages = Uses(graph), new_storages(graph)
     constant = {one.handle for one in graph.arguments if not uses.is_written(one)}
     copies: dict[tuple[int, Layout], Node] = {}
 

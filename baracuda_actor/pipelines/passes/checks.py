@@ -1,6 +1,7 @@
 """Gives each op that checks its data a status word, and stops later writes if one is set."""
 
 from baracuda_actor.pipelines.graph import Graph, Node
+from baracuda_actor.pipelines.passes.numbering import new_storages
 from baracuda_protocol import Zeros, dtypes
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
@@ -11,7 +12,7 @@ def gather_statuses(graph: Graph) -> Graph:
     count = sum(node.request.checks_data() for node in graph.nodes)
     if not count:
         return graph
-    words = Operand(Layout.dense((count,), dtypes.named("int64")), graph.storages())
+    words = Operand(Layout.dense((count,), dtypes.named("int64")), next(new_storages(graph)))
     state, checked = set(graph.state()), 0
     nodes = [Node(Zeros(count, dtype=words.dtype), (words,))]
     for node in graph.nodes:

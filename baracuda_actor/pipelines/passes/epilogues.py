@@ -1,6 +1,6 @@
 """Moves a bias, and an activation, into the matrix product before them."""
 
-from typing import Any
+from dataclasses import replace
 
 from baracuda_actor.pipelines.graph import Graph, Node, Uses
 from baracuda_protocol import Add, Gelu, Linear, Matmul, Relu, Request, dtypes
@@ -17,16 +17,16 @@ def fold_epilogues(graph: Graph) -> Graph:
     products: dict[int, tuple[int, Linear]] = {}
     for index, node in enumerate(graph.nodes):
         for one in node.request.tensors():
-            if one.handle in products:
-                at, product = products[one.handle]
-                (result,) = nodes[at].results
-                is_whole = one.layout == result.layout and len(uses.readers[one.handle]) == 1
-                is_free = is_whole and uses.is_private(result)
-                if is_free and uses.can_delay(nodes[at], at, index):
-                    if (folded := _fold(product, one, node.request)) is not None:
-                        node = node._replace(request=folded)
-                        del nodes[at]
-                        break
+            if one.handle not in products or len(uses.readers[one.handle]) > 1:
+                continue
+            at, product = products[one.handle]
+            (result,) = nodes[at].results
+            is_free = uses.is_private(result) and uses.can_delay(nodes[at], at, index)
+            folded = _fold(product, one, node.request)
+            if folded is not None and is_free and one.layout == result.layout:
+                node = node._replace(request=folded)
+                del nodes[at]
+                break
         nodes[index] = node
         if (linear := _as_linear(node.request)) is not None:
             products[node.results[0].handle] = index, linear
@@ -44,16 +44,15 @@ def _as_linear(request: Request) -> Linear | None:
 
 
 def _fold(product: Linear, result: Operand, after: Request) -> Linear | None:
-    fields: dict[str, Any] = vars(product)
     if type(after) is Relu:
-        return Linear(**fields | {"activation": "relu"})
+        return replace(product, activation="relu")
     if type(after) is Gelu and after.approximate == "tanh":
-        return Linear(**fields | {"activation": "gelu_tanh"})
+        return replace(product, activation="gelu_tanh")
     if type(after) is Add and product.bias is None and type(after.alpha) is int:
         bias = after.other if after.input is result else after.input
         if after.alpha == 1 and isinstance(bias, Operand) and _is_bias(bias, result):
             row = Operand(bias.layout.take([bias.ndim - 1]), bias.handle)
-            return Linear(**fields | {"bias": row})
+            return replace(product, bias=row)
     return None
 
 

@@ -74,7 +74,9 @@ def _formula_of(node: Node) -> Formula | None:
         return Formula(request.function(), arguments, request.result_dtype(), result.shape)
     if isinstance(request, Copy):
         shape = request.input.shape
-        return Formula("Identity", [(_read(request.input, shape), result.dtype)], result.dtype, shape)
+        return Formula(
+            "Identity", [(_read(request.input, shape), result.dtype)], result.dtype, shape
+        )
     if type(request) in (Zeros, Ones, Full):
         value = request.fill_value if isinstance(request, Full) else int(type(request) is Ones)
         return Formula("Identity", [(value, result.dtype)], result.dtype, result.shape)
@@ -109,8 +111,10 @@ class Kernel:
     def would_overwrite(self, formula: Formula) -> bool:
         """A thread may read its own element of a destination, but no other."""
         target = self.node.target()
-        own = target and _read(target, target.shape)
-        return own is not None and any(x.storage == own.storage and x != own for x in formula.reads())
+        if target is None:
+            return False
+        own = _read(target, target.shape)
+        return any(x.storage == own.storage and x != own for x in formula.reads())
 
     def fused(self) -> Node:
         if not self.has_grown:
@@ -203,7 +207,11 @@ def _join(node: Node, index: int, formula: Formula, readers: _Readers, uses: Use
         return None
     kernel, value = only
     seen = formula.seen_through(value.layout)
-    if seen is None or kernel.would_overwrite(seen) or not uses.can_delay(node, index, kernel.index):
+    if (
+        seen is None
+        or kernel.would_overwrite(seen)
+        or not uses.can_delay(node, index, kernel.index)
+    ):
         return None
     is_repeated = value.layout.size > result.layout.size
     return kernel if kernel.take(value, seen, is_repeated=is_repeated) else None

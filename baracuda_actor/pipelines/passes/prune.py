@@ -1,8 +1,8 @@
 """Removes the nodes that nothing needs, and those that repeat another."""
 
-from collections.abc import Hashable
-
 from baracuda_actor.pipelines.graph import Graph, Node, Uses, renamed
+from baracuda_protocol import Request
+from baracuda_protocol.in_place import Assign
 from baracuda_protocol.operand import Operand
 
 
@@ -11,16 +11,23 @@ def drop_dead(graph: Graph) -> Graph:
     live: list[Node] = []
     for node in reversed(graph.nodes):
         effects = filter(None, (*node.results, node.target()))
-        if any(one.handle in needed and one.layout.size for one in effects):
+        is_needed = any(one.handle in needed and one.layout.size for one in effects)
+        if is_needed and not _assigns_itself(node.request):
             needed.update(one.handle for one in node.reads())
             live.append(node)
     return graph._replace(nodes=tuple(reversed(live)))
 
 
+def _assigns_itself(request: Request) -> bool:
+    """Python ends `x[...] += y` with such a write."""
+    places = [(one.handle, one.layout) for one in request.tensors()]
+    return type(request) is Assign and places[:1] == places[1:]
+
+
 def merge_repeated(graph: Graph) -> Graph:
     uses = Uses(graph)
     names: dict[int, int] = {}
-    seen: dict[Hashable, Node] = {}
+    seen: dict[object, Node] = {}
     nodes: list[Node] = []
     for index, node in enumerate(graph.nodes):
         node = node.renamed(names)
@@ -33,11 +40,12 @@ def merge_repeated(graph: Graph) -> Graph:
     return graph._replace(nodes=tuple(nodes), outputs=renamed(graph.outputs, names))
 
 
-def _identity(node: Node, uses: Uses, index: int) -> Hashable:
+def _identity(node: Node, uses: Uses, index: int) -> object:
     """Fields count by their spelling, which tells 1 from 1.0 and 0.0 from -0.0."""
-    return type(node.request), *(
+    fields = (
         (type(value), value.layout, value.handle, uses.writes_before(value, index))
         if isinstance(value, Operand)
         else (value, repr(value) if isinstance(value, int | float | complex) else None)
         for value in vars(node.request).values()
     )
+    return type(node.request), tuple(fields)
