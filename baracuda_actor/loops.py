@@ -1,14 +1,20 @@
 """The few things that the hot path asks of an event loop, without anyio's overhead."""
 
 import asyncio
+import contextlib
 import types
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
+from contextvars import Context, copy_context
 from typing import Any, Protocol
+
+import anyio
 
 from baracuda_actor._lane import Waiter
 
 _RESUMED_IN_A_TURN = 256
+
+Work = Callable[[], Awaitable[None]]
 
 
 class Loop(Protocol):
@@ -29,7 +35,38 @@ class Loop(Protocol):
     def call_later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
         """Gives a function that cancels the call."""
 
-    def close(self) -> None: ...
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        """Any thread, or a finaliser, may ask. It does nothing once the loop has gone."""
+
+    def spawn(self, work: Work, *, isolated: bool = False) -> Callable[[], None]:
+        """Starts a task that must not raise, and gives a function that cancels it.
+
+        It has a copy of the caller's context or, if `isolated`, an empty one. Even if it is
+        cancelled at once, it runs as far as its first wait.
+        """
+
+    def close(self) -> None:
+        """Also cancels the tasks that it has spawned."""
+
+
+class _AsyncioTask:
+    """Cancelled through a scope, which as on trio lasts until the task has left it."""
+
+    def __init__(self, work: Work, loop: asyncio.AbstractEventLoop, context: Context) -> None:
+        self._is_cancelled = False
+        self._scope: anyio.CancelScope | None = None
+        self.task = loop.create_task(self._run(work), context=context)
+
+    async def _run(self, work: Work) -> None:
+        with anyio.CancelScope() as self._scope:  # Only a task can make one.
+            if self._is_cancelled:
+                self._scope.cancel()
+            await work()
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._scope is not None:
+            self._scope.cancel()
 
 
 class AsyncioLoop:
@@ -37,6 +74,7 @@ class AsyncioLoop:
         self._loop = asyncio.get_running_loop()
         self._descriptor = descriptor
         self._woken = deque[Waiter]()
+        self._tasks = set[_AsyncioTask]()
         self._loop.add_reader(descriptor, on_readable)
 
     def is_current(self) -> bool:
@@ -70,8 +108,23 @@ class AsyncioLoop:
     def call_later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
         return self._loop.call_later(seconds, callback).cancel
 
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        if self.is_current():
+            self._loop.call_soon(callback)
+        else:
+            with contextlib.suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(callback)
+
+    def spawn(self, work: Work, *, isolated: bool = False) -> Callable[[], None]:
+        spawned = _AsyncioTask(work, self._loop, Context() if isolated else copy_context())
+        self._tasks.add(spawned)
+        spawned.task.add_done_callback(lambda _: self._tasks.discard(spawned))
+        return spawned.cancel
+
     def close(self) -> None:
         self._loop.remove_reader(self._descriptor)
+        for spawned in () if self.has_ended() else list(self._tasks):
+            spawned.cancel()
 
 
 class TrioLoop:
@@ -81,6 +134,7 @@ class TrioLoop:
         self._trio = trio
         self._token = trio.lowlevel.current_trio_token()
         self._scope = trio.CancelScope()
+        self._tasks = set[trio.CancelScope]()
         # A system task, so that the service need not start and close in one task.
         self._has_ended = False
         trio.lowlevel.spawn_system_task(self._watch, descriptor, on_readable)
@@ -92,7 +146,7 @@ class TrioLoop:
                     await self._trio.lowlevel.wait_readable(descriptor)
                     on_readable()
         finally:
-            self._has_ended = True
+            self._has_ended = not self._scope.cancel_called
 
     def has_ended(self) -> bool:
         return self._has_ended
@@ -123,9 +177,29 @@ class TrioLoop:
         self._trio.lowlevel.spawn_system_task(timer)
         return scope.cancel
 
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(self._trio.RunFinishedError):
+            self._token.run_sync_soon(callback)
+
+    def spawn(self, work: Work, *, isolated: bool = False) -> Callable[[], None]:
+        scope = self._trio.CancelScope()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    await work()
+            finally:
+                self._tasks.discard(scope)
+
+        context = Context() if isolated else copy_context()
+        with contextlib.suppress(RuntimeError):  # The run is over, but for its last callbacks.
+            self._trio.lowlevel.spawn_system_task(run, context=context)
+            self._tasks.add(scope)
+        return scope.cancel
+
     def close(self) -> None:
-        if not self._has_ended:
-            self._scope.cancel()
+        for scope in () if self._has_ended else (self._scope, *self._tasks):
+            scope.cancel()
 
 
 def current_loop(descriptor: int, on_readable: Callable[[], None]) -> Loop:

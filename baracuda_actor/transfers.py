@@ -4,15 +4,17 @@ A small array goes through a pinned slot, and a pinned one needs no staging: eit
 copy. Any other is handed to the conveyor of the upload or the download lane.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import numpy as np
 
-from baracuda_actor._lane import Handle, Program
+from baracuda_actor._lane import Handle, Program, Ticket
 from baracuda_actor.jobs import Programs
 from baracuda_actor.lanes import Lanes
 from baracuda_actor.pinned import is_pinned
+from baracuda_actor.pipelines.handover import LEAST_SIZE, Handover
 from baracuda_actor.program import Assembler, Linked
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array, Conveyor, Slots
@@ -50,16 +52,17 @@ class Transfers:
         self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
         sizing = (settings.staging_size // 2, settings.copy_threads)
-        self._up = Conveyor(lanes.backend, self._at.upload, *sizing)
+        self._up = Handover(lanes.backend, self._at.upload, *sizing)
         self._down = Conveyor(lanes.backend, self._at.download, *sizing)
         self._staged_upload = Program(Upload(), self._up.upload, blocks=True)
+        self._early_upload = Program(Upload(), self._up.upload_and_let_go, blocks=True)
         self._staged_download = Program(Download(), self._down.download, blocks=True)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
         self._downloads = Programs(lambda lane: _direct_copy(Download(), lanes, lane))
 
     async def upload(self, data: Any, dtype: DType | None) -> Tensor:
         self._lanes.check_open()
-        array = _host_array(data)
+        array = host_array(data)
         dtype = dtypes.named(dtypes.name_of(array.dtype)) if dtype is None else dtype
         if array.dtype.kind == "c" and not dtypes.is_complex(dtype):
             raise InvalidRequestError(f"upload: {dtype} would lose the imaginary parts")
@@ -73,20 +76,53 @@ class Transfers:
 
     async def _upload(self, array: Array, dtype: DType, on_disk: bool) -> Tensor:
         layout = Layout.dense(array.shape, dtype).checked()
-        size = layout.nbytes
-        slot = None if on_disk else self._slots.take(size)
-        if slot is not None and self._lanes.has_room(self._at.small_copies):
-            np.copyto(slot.array(array.shape, dtype), array, casting="unsafe")
-            program, values = self._uploads[self._at.small_copies], [slot.address, size, slot]
-            (handle,) = self._lanes.post(self._at.small_copies, program, [], values, (size,))
-            return Tensor(layout, handle, self._dispatcher)
-        if _needs_no_staging(array, dtype):
-            program, values = self._uploads[self._at.upload], [array.ctypes.data, size, array]
-        else:
-            program, values = self._staged_upload, [array, dtype]
+        if not on_disk and (tensor := self._through_slot(array, layout)) is not None:
+            return tensor
+        program, values = self._large_upload(array, dtype, None)
         await self._lanes.wait_for_room(self._at.upload)
-        (handle,) = await self._lanes.run(self._at.upload, program, [], values, (size,))
+        (handle,) = await self._lanes.run(self._at.upload, program, [], values, (layout.nbytes,))
         return Tensor(layout, handle, self._dispatcher)
+
+    async def start_upload(
+        self, data: Array, let_go: Callable[[], None] | None
+    ) -> tuple[Tensor, Ticket | None]:
+        """A pending tensor, and the command that has yet to read `data`, if there is one.
+
+        Those commands run in order. One may call `let_go`, from its lane, if it has done with
+        `data` well before it settles.
+        """
+        self._lanes.check_open()
+        array = host_array(data)
+        name = dtypes.name_of(array.dtype)
+        if name in dtypes.NIBBLES:
+            return await self.upload(data, None), None
+        layout = Layout.dense(array.shape, dtypes.named(name)).checked()
+        on_disk = isinstance(data, np.memmap)
+        if not on_disk and (tensor := self._through_slot(array, layout)) is not None:
+            return tensor, None
+        program, values = self._large_upload(array, layout.dtype, let_go)
+        await self._lanes.wait_for_room(self._at.upload)
+        (handle,) = self._lanes.post(self._at.upload, program, [], values, (layout.nbytes,))
+        return Tensor(layout, handle, self._dispatcher), self._lanes.newest(self._at.upload)
+
+    def _through_slot(self, array: Array, layout: Layout) -> Tensor | None:
+        size = layout.nbytes
+        slot = self._slots.take(size)
+        if slot is None or not self._lanes.has_room(self._at.small_copies):
+            return None
+        np.copyto(slot.array(array.shape, layout.dtype), array, casting="unsafe")
+        program, values = self._uploads[self._at.small_copies], [slot.address, size, slot]
+        (handle,) = self._lanes.post(self._at.small_copies, program, [], values, (size,))
+        return Tensor(layout, handle, self._dispatcher)
+
+    def _large_upload(
+        self, array: Array, dtype: DType, let_go: Callable[[], None] | None
+    ) -> tuple[Program, list[Any]]:
+        if not _needs_no_staging(array, dtype):
+            return self._staged_upload, [array, dtype]
+        if let_go is not None and array.nbytes >= LEAST_SIZE:
+            return self._early_upload, [array.ctypes.data, array.nbytes, let_go, array]
+        return self._uploads[self._at.upload], [array.ctypes.data, array.nbytes, array]
 
     async def download(self, tensor: Tensor, out: Array | None) -> Array:
         self._lanes.check_open()
@@ -182,7 +218,7 @@ def _direct_copy(request: Request, lanes: Lanes, lane: int) -> Program:
     return Program(request, prepare, formats=b"qq", cost=cost)
 
 
-def _host_array(data: Any) -> Array:
+def host_array(data: Any) -> Array:
     if isinstance(data, Tensor):
         raise InvalidRequestError("upload: this is a tensor already")
     if hasattr(data, "mask") and np.ma.is_masked(data):

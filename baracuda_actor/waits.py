@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from baracuda_actor._lane import Group, Handle, Ticket
 from baracuda_actor.deadline import Deadlines
 from baracuda_actor.failure import Failure
-from baracuda_actor.loops import current_loop
+from baracuda_actor.loops import Loop, current_loop
 from baracuda_actor.supervisor import Supervisor
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import DeadlineError
@@ -31,6 +31,10 @@ class Waits:
         self._asyncio_loop = asyncio._get_running_loop() or NotImplemented
         self.deadlines = Deadlines(self._loop, self._expire)
         self._deadline = self.deadlines.innermost
+
+    @property
+    def loop(self) -> Loop:
+        return self._loop
 
     def is_current(self) -> bool:
         return self._loop.is_current()
@@ -90,8 +94,8 @@ class Waits:
         self._group.mute()
         try:
             await self._loop.checkpoint()
-            if self._waiting == 1:
-                self._group.poll(ticket)
+            while self._waiting == 1 and ticket.failure is failure and self._group.poll(ticket):
+                await self._loop.checkpoint()
         finally:
             self._waiting -= 1
             self.reap()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from baracuda_actor.pipelines import explaining, saving, streaming
+from baracuda_actor.pipelines import saving, streaming
 from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.replay import Aliases, Replay
 from baracuda_actor.pipelines.stages import Stages, has_functions
@@ -41,6 +41,8 @@ class Pipeline:
         self._function = function
         self._lane = next(owner.pipeline_lanes)
         self._cache = OrderedDict[Hashable, Compiled]()
+        self._reserved = 0
+        """How many more layouts the cache holds, for the sizes of a batched function."""
         self.__name__ = str(getattr(function, "__name__", type(function).__name__))
         owner.pipeline_caches[id(self._cache)] = self._cache
 
@@ -70,7 +72,7 @@ class Pipeline:
             trace = tracer.trace(self._function, structure, examples)
         kind = Stages if has_functions(trace.graph) else Replay
         post = kind(owner, self._lane, self.__name__, trace.graph)
-        if len(self._cache) >= owner.settings.pipeline_cache_size:
+        if len(self._cache) >= owner.settings.pipeline_cache_size + self._reserved:
             self._cache.popitem(last=False)
         compiled = self._cache[key] = Compiled(trace, Aliases(trace.graph), post)
         return compiled
@@ -87,6 +89,8 @@ class Pipeline:
 
         That is for the given example arguments, or else for each layout it has been called with.
         """
+        from baracuda_actor.pipelines import explaining  # It brings in every planner.
+
         asked = args or kwargs
         found = [self._compiled_like(args, kwargs)] if asked else list(self._cache.values())
         return explaining.explain(self.__name__, found, self._owner.device, format)

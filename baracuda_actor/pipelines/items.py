@@ -1,0 +1,47 @@
+"""The arguments, which may hold host data, and the results of `map` and batched functions."""
+
+from typing import Any
+
+import numpy as np
+
+from baracuda_actor.pipelines.trees import FLAGS, Structure, flatten
+from baracuda_actor.tensor import Tensor
+from baracuda_actor.transfers import host_array
+
+_NUMBERS = (int, float, complex, np.number, np.bool)
+_RESULT_CONSTANTS = FLAGS | {int, float, complex}
+
+
+def is_count(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and int(value) > 0
+
+
+def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Structure, list[Any]]:
+    """The structure of `(args, kwargs)`, and its leaves. A list of numbers is one array."""
+    leaves: list[Any] = []
+    return flatten(_with_arrays((args, kwargs)), leaves), leaves
+
+
+def results_apart(results: Any) -> tuple[Structure, list[Tensor]]:
+    tensors: list[Tensor] = []
+    return flatten(results, tensors, _RESULT_CONSTANTS), tensors
+
+
+def _with_arrays(value: Any) -> Any:
+    kind = type(value)
+    if kind is list and _holds_numbers(value):
+        return host_array(value)
+    if kind is list or kind is tuple:
+        return kind(map(_with_arrays, value))
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return kind(*map(_with_arrays, value))
+    if isinstance(value, dict):
+        return {key: _with_arrays(item) for key, item in value.items()}
+    return value
+
+
+def _holds_numbers(rows: list[Any]) -> bool:
+    kinds = set(map(type, rows))
+    if kinds == {list}:
+        return all(map(_holds_numbers, rows))
+    return all(issubclass(kind, _NUMBERS) for kind in kinds)
