@@ -63,6 +63,7 @@ class Program:
         *,
         formats: bytes = ...,
         cost: int = 0,
+        patience: int = 0,
         blocks: bool = False,
         checked: bool = False,
         writes: int = 0,
@@ -184,8 +185,8 @@ class Group:
         """One of those, by its index from the oldest or, if negative, from the newest."""
     def mute(self) -> None:
         """Promises a `reap`, so that lanes need not signal the descriptor until then."""
-    def poll(self, ticket: Ticket, /) -> None:
-        """Spins until the command has finished, or for the poll time."""
+    def poll(self, ticket: Ticket, /) -> bool:
+        """Spins until the command has finished, or for the poll time. Says whether to try again."""
     def reap(self, explain: Callable[..., Failure], waiters: list[Any], /) -> None:
         """Settles the finished commands, and appends their waiters.
 

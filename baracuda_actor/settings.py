@@ -50,6 +50,8 @@ class Settings(BaseModel):
     """Whether the driver's stream callbacks report finished work, or threads waiting on events."""
     poll_time: float = Field(default=50e-6, ge=0, le=0.01)
     """How long a lane, or a lone awaiter, polls a GPU before it sleeps."""
+    replay_poll_time: float = Field(default=1e-3, ge=0, le=0.1)
+    """They go on polling for this long after a pipeline is called, unless `poll_time` is 0."""
     close_timeout: float = Field(default=30.0, ge=0)
     """How long closing waits for posted work before it fails the rest."""
     slow_request_time: float = Field(default=30.0, gt=0)

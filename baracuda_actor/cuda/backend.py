@@ -58,6 +58,7 @@ class CudaBackend:
         self.memory_size = int(call(driver.cuDeviceTotalMem, gpu))
         self.copy_function = address_of("cuMemcpyAsync")
         self.nvtx = nvtx_functions()
+        self._patience = round(settings.replay_poll_time * 1e9) if settings.poll_time else 0
         self.counts = compiler.counts
         self._kernels = Kernels(ordinal, compiler)
         self._streams: list[int] = []
@@ -144,6 +145,7 @@ class CudaBackend:
             run,
             link,
             formats=run.formats(),
+            patience=self._patience if run.allocate else 0,
             blocks=any(node.request.family == "solver" for node in run.graph.nodes),
             checked=run.checks_data(),
             writes=len(run.state),

@@ -44,8 +44,10 @@ static void doze(Lane *lane, Condition ready, const void *argument, Sleep reason
     sleep_until_woken(lane);
 }
 
-static bool is_timing(Lane *lane) {
-    return lane->group->tracing && lane->armed < lane->recorded && !halted(lane->group);
+/* Whether to go on polling for a mark, past the usual time. */
+static bool is_patient(Lane *lane) {
+    if (lane->armed == lane->recorded || halted(lane->group)) return false;
+    return lane->group->tracing || now() < lane->patient_until;
 }
 
 /* Waits on the host. What the lane has issued is reported meanwhile, whether it spins or sleeps. */
@@ -56,7 +58,7 @@ void lane_wait(Lane *lane, Condition ready, const void *argument, Sleep reason) 
     while (!ready(lane, argument)) {
         if (poll_marks(lane)) {
             deadline = now() + poll_time;
-        } else if (now() < deadline || is_timing(lane)) {
+        } else if (now() < deadline || is_patient(lane)) {
             collect_garbage(lane);
             relax();
         } else {

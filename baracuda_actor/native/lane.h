@@ -86,6 +86,7 @@ typedef struct {
 /* What a command runs. A program belongs to one lane, so its arguments are patched in place. */
 typedef struct {
     int64_t cost;  /* estimated nanoseconds on the device */
+    int64_t patience; /* for how many nanoseconds after a post its end is worth polling for */
     bool blocks;   /* may wait on the host */
     bool checked;  /* may set a status word */
     int writes;    /* how many of its first operands it changes in place */
@@ -176,6 +177,7 @@ struct Lane {
     APART uint64_t reaped;     /* the poster's own */
     Tally tally;
     APART _Atomic uint64_t posted;
+    _Atomic int64_t patient_until;
     APART _Atomic uint64_t issued;
     _Atomic uint64_t marked;
     _Atomic uint64_t freed_behind; /* its latest free follows this command on the stream */

@@ -281,7 +281,7 @@ static PyObject *poll_method(GroupObject *self, PyObject *argument) {
         while (!finished(lane, position.number) && now() < deadline) relax();
         Py_END_ALLOW_THREADS
     }
-    Py_RETURN_NONE;
+    return PyBool_FromLong(!finished(lane, position.number) && now() < lane->patient_until);
 }
 
 static PyObject *stop(GroupObject *self, PyObject *unused) {

@@ -78,13 +78,13 @@ bool pack_scalars(ProgramObject *self, PyObject *values, Command *command) {
 }
 
 static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    static char *names[] = {"request", "function", "formats", "cost",
-                            "blocks",  "checked",  "writes", NULL};
+    static char *names[] = {"request", "function", "formats", "cost", "patience",
+                            "blocks",  "checked",  "writes",  NULL};
     PyObject *request, *function, *formats = NULL;
-    long long cost = 0;
+    long long cost = 0, patience = 0;
     int blocks = 0, checked = 0, writes = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$SLppi", names, &request, &function,
-                                     &formats, &cost, &blocks, &checked, &writes))
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$SLLppi", names, &request, &function,
+                                     &formats, &cost, &patience, &blocks, &checked, &writes))
         return NULL;
     PyObject *name = PyObject_CallMethod(request, "op_name", NULL);
     PyObject *label = name ? PyUnicode_AsEncodedString(name, "utf-8", "replace") : NULL;
@@ -95,7 +95,7 @@ static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwarg
         return NULL;
     }
     self->label = label;
-    self->core = (Program){.cost = cost, .blocks = blocks, .checked = checked,
+    self->core = (Program){.cost = cost, .patience = patience, .blocks = blocks, .checked = checked,
                            .writes = writes, .foreign = formats != NULL,
                            .label = PyBytes_AS_STRING(label)};
     self->request = Py_NewRef(request);

@@ -154,6 +154,8 @@ PyObject *post(GroupObject *self, Lane *lane, const Posting *posting) {
     }
     command->deadline = posting->deadline;
     command->posted_at = now();
+    if (command->program->patience)
+        lane->patient_until = command->posted_at + command->program->patience;
     Entry *place = entry(lane, command->position.number);
     place->command = command;
     atomic_store_explicit(&place->ended_at, 0, memory_order_relaxed); /* `posted` publishes it. */

@@ -25,7 +25,7 @@ class ActorStatistics:
 class Statistics:
     device: str
     actors: Mapping[str, ActorStatistics]
-    """The five actors, and then the lanes for functions, copies and imports."""
+    """The five actors, and then the lanes for pipelines, functions, copies and imports."""
     memory_used: int
     memory_limit: int
     plans: int
