@@ -14,6 +14,10 @@ from kernels_cuda.source import Input, Source
 
 THREADS = 256
 SINGLES = 4
+FUSED_PACKS = 2
+"""A fused pack of narrow values takes long to compute, so memory needs more loads in flight."""
+MIN_PACKS = 2**18
+"""Fewer than this do not fill the device, even at one for each thread."""
 
 
 class Mapping(NamedTuple):
@@ -61,10 +65,13 @@ def mapping_of(
     words: list[Word] = [packs, columns, *outer, ceil_div(columns, width)]
     stored = element_type(out.dtype, target.offset)
     rounded = stored if result is None or result == out.dtype else result
+    is_long = bool(source.preamble) and width > 4 and packs >= MIN_PACKS and not columns % width
+    count = SINGLES if width == 1 else FUSED_PACKS if is_long else 1
+    index = index_type(reach, *layouts)
     return Mapping(
-        template("Map", reader, target.ndim, width, index_type(reach, *layouts), rounded, stored),
+        template("Map", reader, target.ndim, width, count, index, rounded, stored),
         [*words, out.pointer, *target.strides, *operands],
-        ceil_div(packs, THREADS if width > 1 else THREADS * SINGLES),
+        ceil_div(packs, THREADS * count),
     )
 
 

@@ -1,16 +1,15 @@
 // The elementwise skeleton: stores a source in a strided output.
 //
-// Where the output's rows are aligned, a thread takes one pack of neighbours. Otherwise it takes
-// a few single elements, a block apart. Memory bandwidth is the limit.
+// Where the output's rows are aligned, a thread takes a pack of neighbours, and otherwise single
+// elements. It takes `Count` of them, a block apart. Memory bandwidth is the limit.
 #pragma once
 
 #include "source.cuh"
 
 // The source is rounded to `Result` and then stored as `Out`. They differ only in place.
-template <class In, int Rank, int Width, class Index, class Result, class Out>
+template <class In, int Rank, int Width, int Count, class Index, class Result, class Out>
 struct Map {
     static constexpr int threads = 256;
-    static constexpr int singles = 4;
     using Place = Site<Rank, Index>;
 
     struct Params {
@@ -44,25 +43,27 @@ struct Map {
             store(p.out.base, shift + site.offset(p.out.strides), evaluate<1>(p, site));
     }
 
-    // Places past the end read the last element again, so that no branch parts the loads.
-    static void run_singles(const Params& p, Index shift) {
-        Index first = Index(blockIdx.x) * (threads * singles) + threadIdx.x, count = p.packs;
-        Index offsets[singles];
-        Pack<Out, 1> results[singles];
+    // Rows must be whole packs. Places past the end read the last one again, so that no branch
+    // parts the loads.
+    static void run_several(const Params& p, Index shift) {
+        Index first = Index(blockIdx.x) * (threads * Count) + threadIdx.x, count = p.packs;
+        Index offsets[Count];
+        Pack<Out, Width> results[Count];
 #pragma unroll
-        for (int i = 0; i < singles; i++) {
+        for (int i = 0; i < Count; i++) {
             Place site(min(first + i * threads, count - 1), p.sizes);
+            site.at[Rank - 1] *= Width;
             offsets[i] = shift + site.offset(p.out.strides);
-            results[i] = evaluate<1>(p, site);
+            results[i] = evaluate<Width>(p, site);
         }
 #pragma unroll
-        for (int i = 0; i < singles; i++)
+        for (int i = 0; i < Count; i++)
             if (first + i * threads < count) store(p.out.base, offsets[i], results[i]);
     }
 
     // `shift` moves the output by so many elements.
     static void run(const Params& p, Index shift = 0) {
-        if constexpr (Width > 1) run_pack(p, shift);
-        else run_singles(p, shift);
+        if constexpr (Count == 1) run_pack(p, shift);
+        else run_several(p, shift);
     }
 };

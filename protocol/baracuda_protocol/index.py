@@ -88,6 +88,7 @@ class Select(IndexSelect):
     """`input[:, index]` for a 0-d `index`: `dim` goes, and a negative index counts from its end."""
 
     def infer(self) -> Sequence[Layout]:
+        _require_single(self.index)
         (kept,) = super().infer()
         return [Layout.dense(_without(kept, self.axis()).shape, kept.dtype)]
 
@@ -111,7 +112,7 @@ class AssignAt(Request):
         return _without(self.input.layout, self.axis())
 
     def infer(self) -> Sequence[Layout]:
-        dtypes.require(self.index.dtype, dtypes.INDICES, "index")
+        _require_single(self.index)
         check_writable(self.input.layout)
         if not self.input.shape[self.axis()]:
             raise IndexOutOfRangeError(f"dim {self.dim} is empty")
@@ -125,6 +126,12 @@ class AssignAt(Request):
 
     def data_error(self, status: int) -> IndexOutOfRangeError:
         return _outside(self, status, self.input.shape[self.axis()])
+
+
+def _require_single(index: Operand) -> None:
+    dtypes.require(index.dtype, dtypes.INDICES, "index")
+    if index.ndim:
+        raise InvalidRequestError(f"index must be 0-d, not of shape {index.shape}")
 
 
 def _without(layout: Layout, dim: int) -> Layout:
