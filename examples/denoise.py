@@ -12,8 +12,7 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +25,6 @@ HOP_SECONDS = 0.016
 """Roughly how far apart frames are. Each is two hops long."""
 BLOCK_HOPS = 512
 """The most that is cleaned at once. This bounds device memory, and lets the noise drift."""
-BLOCKS_IN_FLIGHT = 3
-ROOM = 256
-"""More requests than one block posts to any one actor."""
 SHORTEST_SECONDS = 0.25
 """In less than this, noise cannot be told from speech."""
 
@@ -95,9 +91,11 @@ def patches_of(gpu: ba.Service, cells: Tensor) -> Tensor:
     return ops.reshape(squares, (-1, side * side))
 
 
-def excerpt(channel: Samples, start: int, stop: int) -> Samples:
-    """A slice that goes on in zeros past either end."""
-    return np.pad(channel[max(start, 0) : stop], (max(-start, 0), max(stop - len(channel), 0)))
+def blocks_of(channel: Samples, size: int, margin: int) -> Iterator[Samples]:
+    """Each has a margin on either side, and goes on in zeros past the channel's ends."""
+    for start in range(-margin, len(channel) - margin, size):
+        stop = start + size + 2 * margin
+        yield np.pad(channel[max(start, 0) : stop], (max(-start, 0), max(stop - len(channel), 0)))
 
 
 def block_size(length: int, hop: int) -> int:
@@ -108,25 +106,18 @@ def block_size(length: int, hop: int) -> int:
 
 async def denoise(gpu: ba.Service, samples: Samples, rate: int) -> Samples:
     """Cleans each channel, which is a column, a few blocks at a time."""
-    length, channels = samples.shape
+    length = len(samples)
     hop = 2 ** min(max(round(math.log2(rate * HOP_SECONDS)), 4), 12)
-    size, margin = block_size(length, hop), MARGIN_HOPS * hop
+    size = block_size(length, hop)
     # Applied on the way in and on the way out, overlapping sine windows sum to 1.
     window = await gpu.upload(np.sin(np.pi * (np.arange(2 * hop) + 0.5) / (2 * hop)), "float32")
-    blocks = product(range(0, length, size), range(channels))
+    clean = gpu.pipeline(lambda signal: clean_block(gpu, signal, window))
     cleaned = np.empty_like(samples)
-
-    async def worker() -> None:
-        for start, channel in blocks:
-            noisy = excerpt(samples[:, channel], start - margin, start + size + margin)
-            signal = await gpu.upload(noisy)
-            await gpu.wait_for_room(ROOM)
-            block = await clean_block(gpu, signal, window).numpy()
-            cleaned[start : start + size, channel] = block[: length - start]
-
-    async with asyncio.TaskGroup() as group:
-        for _ in range(BLOCKS_IN_FLIGHT):
-            group.create_task(worker())
+    for noisy, channel in zip(samples.T, cleaned.T, strict=True):
+        start = 0
+        async for block in clean.map(blocks_of(noisy, size, MARGIN_HOPS * hop)):
+            channel[start : start + size] = block[: length - start]
+            start += size
     return cleaned
 
 

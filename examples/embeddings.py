@@ -29,14 +29,11 @@ import baracuda_actor as ba
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_FILES = ["config.json", "model.safetensors", "sentence_bert_config.json", "tokenizer.json"]
-REQUESTS_PER_LAYER = 16
-"""More than one layer of the model posts to any one actor."""
-WIDTH_STEP = 8
-"""Batches are padded to a multiple of this many tokens, so that they share a few plans."""
+LENGTHS = (16, 32, 64, 128)
+"""Texts are padded to one of these numbers of tokens, or to the model's limit."""
 
 Vectors = NDArray[np.float32]
-Tokens = Sequence[int]
-Batch = tuple[NDArray[np.int32], NDArray[np.bool]]
+Tokens = tuple[NDArray[np.int32], NDArray[np.bool]]
 
 
 def read_lines(path: Path | None) -> list[str]:
@@ -103,14 +100,6 @@ async def upload_weights(gpu: ba.Service, folder: Path, dtype: str) -> dict[str,
     }
 
 
-def pad(rows: Sequence[Tokens], width: int) -> Batch:
-    """The tokens as a matrix, and a mask that is false on its padding."""
-    mask = np.arange(width) < np.array([len(row) for row in rows])[:, None]
-    ids = np.zeros(mask.shape, np.int32)
-    ids[mask] = np.concatenate(rows)
-    return ids, mask
-
-
 def default_dtype(gpu: ba.Service) -> str:
     return "float32" if gpu.device == "cpu" else "float16"
 
@@ -119,8 +108,8 @@ def default_dtype(gpu: ba.Service) -> str:
 class Embedder:
     """One copy of the model, which any number of tasks may call at once."""
 
-    gpu: ba.Service
     model: MiniLM
+    batched: ba.Batched
     tokenizer: Any
     config: dict[str, Any]
 
@@ -135,34 +124,36 @@ class Embedder:
             heads=config["num_attention_heads"],
             eps=config["layer_norm_eps"],
         )
-        return cls(gpu, model, tokenizer, config)
+        limit = config["max_seq_length"]
+        batched = gpu.batched(
+            model,
+            max_batch_size=4 if gpu.device == "cpu" else 64,  # A CPU gains nothing from more.
+            pad_to=[*(length for length in LENGTHS if length < limit), limit],
+        )
+        return cls(model, batched, tokenizer, config)
+
+    async def warm_up(self) -> None:
+        await self.batched.warmup(*self.tokenise([""])[0])
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        return await self.run(*await asyncio.to_thread(self._batch, texts))
-
-    async def run(self, ids: NDArray[np.int32], mask: NDArray[np.bool]) -> Vectors:
-        inputs = await self.gpu.upload(ids), await self.gpu.upload(mask)
-        # Nothing is awaited between these two steps, so no other caller can take the room.
-        await self.gpu.wait_for_room(REQUESTS_PER_LAYER * (self.model.layers + 1))
-        return await self.model(*inputs).numpy()
+        """Each text joins a batch of similar lengths, which may hold other callers' texts."""
+        items = await asyncio.to_thread(self.tokenise, texts)
+        return np.stack(await asyncio.gather(*(self.batched(*item) for item in items)))
 
     def tokenise(self, texts: Sequence[str]) -> list[Tokens]:
+        """Each text's tokens, and a mask. Padding is zeros, so the mask will be false on that."""
         if self.config.get("do_lower_case"):
             texts = [text.lower() for text in texts]
-        return [encoding.ids for encoding in self.tokenizer.encode_batch(texts)]
-
-    def _batch(self, texts: Sequence[str]) -> Batch:
-        rows = self.tokenise(texts)
-        longest = max(map(len, rows))
-        return pad(rows, min(longest + -longest % WIDTH_STEP, self.config["max_seq_length"]))
+        rows = [encoding.ids for encoding in self.tokenizer.encode_batch(texts)]
+        return [(np.array(row, np.int32), np.ones(len(row), np.bool)) for row in rows]
 
 
 async def embed_all(
     embedder: Embedder, lines: Sequence[str], callers: int, batch_size: int
 ) -> Vectors:
-    """Shares the lines among concurrent callers, each of which has one batch in flight."""
+    """Shares the lines among concurrent callers, each of which has one call in flight."""
     vectors = np.empty((len(lines), embedder.config["hidden_size"]), np.float32)
-    # Lines of similar length go together, so that little of a batch is padding.
+    # Lines of similar length go together, so that they fill batches.
     order = sorted(range(len(lines)), key=lambda row: len(lines[row]))
     batches = (order[start : start + batch_size] for start in range(0, len(order), batch_size))
 

@@ -23,9 +23,8 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
-import numpy as np
 import uvicorn
-from embeddings import DEFAULT_MODEL, Embedder, Tokens, Vectors, default_dtype, find_model, pad
+from embeddings import DEFAULT_MODEL, Embedder, default_dtype, find_model
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
@@ -39,14 +38,6 @@ MAX_CHARACTERS = 4096
 MAX_BODY_BYTES = 2**20
 MAX_BODY_SECONDS = 5.0
 
-HEIGHTS = (1, 4, 16)
-WIDTHS = (16, 64)
-"""Batches are padded to one of these widths or the model's limit, and to one of those heights."""
-MAX_BATCH_TOKENS = 1024
-"""Small enough for a CPU to warm up in seconds. A busy GPU gains from larger batches."""
-FILLER = (0,)
-"""A row of padding. It has one token, since the model divides by each row's length."""
-
 logger = logging.getLogger("uvicorn.error")
 router = APIRouter()
 
@@ -57,48 +48,6 @@ class Texts(BaseModel):
     texts: list[Annotated[str, Field(max_length=MAX_CHARACTERS)]] = Field(
         min_length=1, max_length=MAX_TEXTS, fail_fast=True
     )
-
-
-class BucketedEmbedder:
-    """Gives the model only a few shapes, so that a warm-up can cover them all."""
-
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        limit = embedder.config["max_seq_length"]
-        self._widths = [width for width in WIDTHS if width < limit] + [limit]
-
-    async def warm_up(self) -> None:
-        for width in self._widths:
-            for height in heights_for(width):
-                await self._run([FILLER] * height, width)
-
-    async def embed(self, texts: Sequence[str]) -> Vectors:
-        rows = await asyncio.to_thread(self._embedder.tokenise, texts)
-        vectors = np.empty((len(rows), self._embedder.config["hidden_size"]), np.float32)
-        for places, width in self._batches(rows):
-            vectors[places] = await self._run([rows[place] for place in places], width)
-        return vectors
-
-    def _batches(self, rows: Sequence[Tokens]) -> Iterator[tuple[list[int], int]]:
-        widths = [round_up(len(row), self._widths) for row in rows]
-        for width in self._widths:
-            places = [place for place, own in enumerate(widths) if own == width]
-            most = heights_for(width)[-1]
-            for start in range(0, len(places), most):
-                yield places[start : start + most], width
-
-    async def _run(self, rows: Sequence[Tokens], width: int) -> Vectors:
-        fillers = [FILLER] * (round_up(len(rows), HEIGHTS) - len(rows))
-        vectors = await self._embedder.run(*pad([*rows, *fillers], width))
-        return vectors[: len(rows)]
-
-
-def heights_for(width: int) -> list[int]:
-    return [height for height in HEIGHTS if height == 1 or height * width <= MAX_BATCH_TOKENS]
-
-
-def round_up(size: int, buckets: Sequence[int]) -> int:
-    return next(bucket for bucket in buckets if bucket >= size)
 
 
 @dataclass
@@ -177,7 +126,7 @@ def create_app(model: str, device: str, max_requests: int, time_limit: float) ->
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with gpu:
-            embedder = BucketedEmbedder(await Embedder.load(gpu, model, default_dtype(gpu)))
+            embedder = await Embedder.load(gpu, model, default_dtype(gpu))
             await gpu.warmup(embedder.warm_up)
             app.state.embedder = embedder
             yield

@@ -1,6 +1,6 @@
 """A BERT sentence encoder, such as all-MiniLM-L6-v2, as a function from tensors to a tensor.
 
-Nothing here waits: a call submits its ops and returns the pending result.
+Nothing here waits, so it can be called as it is, or through `gpu.pipeline` or `gpu.batched`.
 """
 
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class MiniLM:
         for index in range(self.layers):
             x = self._layer(x, lengths, f"encoder.layer.{index}")
         total = ops.sum(ops.where(mask[..., None], x, 0), dim=1, dtype="float32")
-        return _normalise(total / lengths[:, None])
+        return ops.normalize(total / lengths[:, None], dim=1)
 
     def _embed(self, ids: Tensor) -> Tensor:
         words = ops.embedding(ids, self.weights["embeddings.word_embeddings.weight"])
@@ -63,8 +63,3 @@ class MiniLM:
 
     def _weight_and_bias(self, name: str) -> tuple[Tensor, Tensor]:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
-
-
-def _normalise(rows: Tensor) -> Tensor:
-    norms = ops.sqrt(ops.sum(rows * rows, dim=1, keepdim=True))
-    return rows / ops.maximum(norms, 1e-12)

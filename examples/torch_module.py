@@ -1,4 +1,4 @@
-"""Serves a PyTorch module to concurrent callers, with the service's own ops around it.
+"""Serves a PyTorch module to concurrent callers, in batches, with the service's own ops around it.
 
 It needs PyTorch and, on a GPU, the `cupy` extra.
 """
@@ -42,11 +42,9 @@ async def serve(gpu: ba.Service, module: torch.nn.Module, width: int) -> Callabl
     return gpu.function(forward, out=lambda rows: ((*rows.shape[:-1], width), rows.dtype))
 
 
-async def classify(
-    gpu: ba.Service, model: Callable[..., ba.Tensor], rows: np.ndarray
-) -> np.ndarray:
-    """The probability of each class, for each row."""
-    return await ops.softmax(model(await gpu.upload(rows)), dim=-1).numpy()
+def probabilities(gpu: ba.Service, model: Callable[..., ba.Tensor]) -> ba.Batched:
+    """Gives each caller the probability of each class, for each of its rows."""
+    return gpu.batched(lambda rows: ops.softmax(model(rows), dim=-1))
 
 
 def classifier() -> torch.nn.Module:
@@ -58,8 +56,8 @@ def classifier() -> torch.nn.Module:
 async def run(device: str, callers: int) -> str:
     requests = np.random.default_rng(0).standard_normal((callers, 8, FEATURES), np.float32)
     async with ba.Service(device) as gpu:
-        model = await serve(gpu, classifier(), CLASSES)
-        answers = await asyncio.gather(*(classify(gpu, model, rows) for rows in requests))
+        classify = probabilities(gpu, await serve(gpu, classifier(), CLASSES))
+        answers = await asyncio.gather(*map(classify, requests))
     return f"Classified {sum(map(len, answers))} rows for {len(answers)} callers on {gpu.device}"
 
 

@@ -95,7 +95,7 @@ async def test_clean_speech_is_left_nearly_alone(gpu):
 async def test_a_long_recording_needs_little_memory_and_mailbox(device):
     clean = column(voice(360))
     # All at once, its patches alone would take 290 MB.
-    settings = ba.Settings(memory_limit=256 * 2**20, mailbox_size=denoise.ROOM)
+    settings = ba.Settings(memory_limit=256 * 2**20, mailbox_size=2)
     async with ba.Service(device, settings) as gpu:
         cleaned = await denoise.denoise(gpu, with_noise(clean).astype(np.float32), RATE)
     assert snr(cleaned, clean) > 5 + 7

@@ -71,10 +71,17 @@ def test_a_model_saved_by_sentence_transformers(run, reference, expected, tmp_pa
 
 
 async def test_callers_wait_for_room_in_small_mailboxes(device, expected):
-    async with ba.Service(device, ba.Settings(mailbox_size=128)) as gpu:
+    async with ba.Service(device, ba.Settings(mailbox_size=1)) as gpu:
         embedder = await embeddings.Embedder.load(gpu, MODEL, "float32")
         vectors = await embeddings.embed_all(embedder, LINES[:8] * 3, callers=24, batch_size=1)
     assert_matches(vectors, np.tile(expected[:8], (3, 1)))
+
+
+async def test_nothing_is_traced_after_the_warm_up(gpu, expected, monkeypatch):
+    embedder = await embeddings.Embedder.load(gpu, MODEL, embeddings.default_dtype(gpu))
+    await embedder.warm_up()
+    monkeypatch.setattr(embeddings.MiniLM, "__call__", None)
+    assert_matches(await embedder.embed(LINES), expected)
 
 
 def test_the_script_prints_the_neighbours_of_standard_input(device):

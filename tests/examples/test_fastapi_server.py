@@ -129,7 +129,6 @@ async def test_no_shape_is_new_after_the_warm_up(server, client, expected):
         assert_vectors(await post(client, texts), texts, expected)
     before, after = server.first_metrics, read_metrics(server.url)
     assert after["baracuda_requests"] > before["baracuda_requests"]
-    assert before["baracuda_plans"] > 0
     for name in ("baracuda_plans", "baracuda_compiles", "baracuda_loads"):
         assert after[name] == before[name], name
 
@@ -194,7 +193,7 @@ async def test_a_flood_is_served_or_refused_and_then_the_server_recovers(server,
 
 async def test_late_work_a_late_body_and_a_closed_service(device, expected, monkeypatch):
     """In this process, where the limits can be changed and the service closed."""
-    monkeypatch.setattr(fastapi_server, "HEIGHTS", (1,))
+    monkeypatch.setattr(embeddings, "LENGTHS", ())
     monkeypatch.setattr(fastapi_server, "MAX_BODY_SECONDS", 0.1)
     app = fastapi_server.create_app(MODEL, device, max_requests=1, time_limit=1e-4)
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")

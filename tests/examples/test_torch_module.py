@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch_module
-from torch_module import CLASSES, FEATURES, classifier, classify, serve
+from torch_module import CLASSES, FEATURES, classifier, probabilities, serve
 
 from tests.interop.support import import_cupy
 
@@ -16,12 +16,11 @@ def cupy(device):
 
 async def test_each_caller_gets_its_own_answer_or_its_own_error(gpu):
     module, random = classifier(), np.random.default_rng(0)
-    requests = [random.standard_normal((n, FEATURES), np.float32) for n in range(24)]
+    requests = [random.standard_normal((n % 5, FEATURES), np.float32) for n in range(24)]
     expected = [module(torch.tensor(rows)).softmax(-1).detach().numpy() for rows in requests]
     requests.insert(9, np.ones((2, FEATURES + 1), np.float32))
-    model = await serve(gpu, module, CLASSES)
-    calls = (classify(gpu, model, rows) for rows in requests)
-    answers = await asyncio.gather(*calls, return_exceptions=True)
+    classify = probabilities(gpu, await serve(gpu, module, CLASSES))
+    answers = await asyncio.gather(*map(classify, requests), return_exceptions=True)
     assert "shapes cannot be multiplied" in str(answers.pop(9))
     for answer, wanted in zip(answers, expected, strict=True):
         np.testing.assert_allclose(answer, wanted, atol=1e-4)

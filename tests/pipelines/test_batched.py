@@ -1,5 +1,7 @@
+import ast
 import asyncio
 import math
+import re
 
 import anyio
 import numpy as np
@@ -17,7 +19,7 @@ from tests.pipelines.serving import (
     run_on,
     until,
 )
-from tests.runtime.support import memory_falls_to, memory_used
+from tests.runtime.support import ROOT, memory_falls_to, memory_used
 
 
 def double(x):
@@ -306,3 +308,11 @@ async def test_what_belongs_to_another_service_is_refused(gpu, device):
 async def test_a_bad_option_is_refused(gpu, name, value):
     with pytest.raises(ba.InvalidRequestError, match=name):
         gpu.batched(double, **{name: value})
+
+
+async def test_the_examples_of_the_manual(gpu):
+    page = (ROOT / "docs" / "streaming.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks and all("assert " in block for block in blocks)
+    code = compile("".join(blocks), "streaming.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    await eval(code, {"gpu": gpu})

@@ -9,6 +9,7 @@ import pytest
 
 import baracuda_actor as ba
 from baracuda_actor import ops
+from tests.interop.support import import_cupy
 from tests.pipelines.serving import (
     TABLE,
     Gate,
@@ -86,6 +87,15 @@ async def test_state_is_written_in_order_through_a_small_mailbox(serve, source):
     items = [row(number, 3 if number % 2 else LARGE) for number in range(12)]
     expected = itertools.accumulate(range(12), lambda total, x: total * 2 + x)
     assert await firsts(gpu.pipeline(step).map(source(items), max_in_flight=8)) == list(expected)
+
+
+async def test_a_pipeline_of_several_commands_waits_for_room(serve, device):
+    if device == "cuda":
+        import_cupy()
+    gpu, _ = await serve(mailbox_size=2)
+    twice = gpu.function(double, out=lambda x: x)
+    step = gpu.pipeline(lambda x: twice(x + 1) + 1)
+    assert await firsts(step.map([row(n) for n in range(9)])) == list(range(3, 21, 2))
 
 
 async def test_a_pipeline_may_have_no_results(gpu):
