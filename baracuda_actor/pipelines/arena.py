@@ -5,9 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kernels_cuda.geometry import ceil_div
-from kernels_cuda.plan import SCRATCH_ALIGNMENT
-
+ALIGNMENT = 256
+"""What the libraries ask of a workspace."""
 LARGE = 2**24
 """A block of this size is reused even if its new owner must then wait for another branch."""
 MAX_IDLE = 8
@@ -17,7 +16,7 @@ _NEAR_SIZES = (0, 1, -1, 2, -2)
 
 
 def aligned(size: int) -> int:
-    return ceil_div(size, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+    return size + -size % ALIGNMENT
 
 
 @dataclass(eq=False)

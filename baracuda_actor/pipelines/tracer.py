@@ -109,7 +109,7 @@ class Tracer:
             return self._write(request)
         if isinstance(request, Pointwise) and not isinstance(request, Cast):
             tensors = request.tensors()
-            if all(isinstance(tensor, Number) for tensor in tensors):
+            if tensors and all(isinstance(tensor, Number) for tensor in tensors):
                 return self._of_numbers(request)
         return self._record(request, layouts)
 

@@ -7,7 +7,9 @@ import random
 import numpy as np
 
 from baracuda_actor import InvalidRequestError, ops
+from baracuda_actor.creation import Creation
 from baracuda_protocol.dtypes import named
+from tests.pipelines.support import spec, traced
 
 DTYPES = ("float32",) * 4 + ("float16", "bfloat16", "float64", "int32", "int64", "uint8", "bool")
 UNARY = (ops.neg, ops.abs, ops.relu, ops.sqrt, ops.tanh, ops.sigmoid, ops.gelu, ops.clone)
@@ -189,7 +191,7 @@ class Program:
 
     def at_position(self):
         x = self.view(self.rng.choice([self.pick(), *self.outside]))
-        if not x.ndim or not len(x):
+        if not x.ndim or not len(x) or x.layout.may_overlap:
             return None
         position = self.numbers[0] % len(x)
         if self.rng.random() < 0.5:
@@ -200,3 +202,18 @@ class Program:
 def _fits(shape, target):
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+class Maker(Creation):
+    """Gives a trace the ops that take no tensor."""
+
+    def __init__(self, owner):
+        self.submit = owner.submit
+
+
+def random_graph(seed, parts=1):
+    def function(count, scale, *tensors):
+        program = Program(seed, Maker(count.owner), tensors, (count, scale))
+        return [program.run(10) for _ in range(parts)]
+
+    return traced(function, int, float, *(spec(*x, dtype=dtype) for x, dtype in shapes_of(seed)))

@@ -45,6 +45,8 @@ class Formula(NamedTuple):
         return [value for value, _ in self.arguments if isinstance(value, Read)]
 
     def seen_through(self, view: Layout) -> "Formula | None":
+        if view.shape == self.shape and view.is_contiguous:
+            return self
         arguments = []
         for value, dtype in self.arguments:
             if isinstance(value, Read):
