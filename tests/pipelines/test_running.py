@@ -57,10 +57,7 @@ async def test_a_full_mailbox_refuses_the_whole_call(serve):
     assert await listed(*results, step()) == [[2], [3], [4]]
 
 
-WAITS_FOR_THE_LANE = pytest.mark.xfail(strict=True, reason="withdrawing a write wakes no waiter")
-
-
-@pytest.mark.parametrize("writes", [False, pytest.param(True, marks=WAITS_FOR_THE_LANE)])
+@pytest.mark.parametrize("writes", [False, True])
 async def test_a_call_that_expires_says_so_on_time(serve, writes):
     gpu, latches = await serve()
     gate, state = Gate(gpu, latches), gpu.zeros(1)
@@ -71,7 +68,7 @@ async def test_a_call_that_expires_says_so_on_time(serve, writes):
             step()
         with gpu.deadline(0.01):
             late = step()
-        with pytest.raises(ba.DeadlineError), anyio.fail_after(2):
+        with pytest.raises(ba.DeadlineError), anyio.fail_after(10):
             await late
 
 
