@@ -69,6 +69,12 @@ class Conveyor:
 
         self._share(move, pointers[0], *values)
 
+    def upload_and_tell(self, pointers: tuple[int, ...], values: list[Any]) -> None:
+        """For a pinned array whose owner is waiting to fill it again."""
+        host, size, let_go, _ = values
+        self._backend.copy(pointers[0], host, size, self._lane)
+        let_go()
+
     def download(self, pointers: tuple[int, ...], values: list[Any]) -> None:
         def move(piece: Array, staged: Array, host: int, device: int) -> None:
             self._backend.copy(host, device, staged.nbytes, self._lane)

@@ -14,7 +14,6 @@ from baracuda_actor._lane import Handle, Program, Ticket
 from baracuda_actor.jobs import Programs
 from baracuda_actor.lanes import Lanes
 from baracuda_actor.pinned import is_pinned
-from baracuda_actor.pipelines.handover import LEAST_SIZE, Handover
 from baracuda_actor.program import Assembler, Linked
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array, Conveyor, Slots
@@ -52,10 +51,10 @@ class Transfers:
         self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
         sizing = (settings.staging_size // 2, settings.copy_threads)
-        self._up = Handover(lanes.backend, self._at.upload, *sizing)
+        self._up = Conveyor(lanes.backend, self._at.upload, *sizing)
         self._down = Conveyor(lanes.backend, self._at.download, *sizing)
         self._staged_upload = Program(Upload(), self._up.upload, blocks=True)
-        self._early_upload = Program(Upload(), self._up.upload_and_let_go, blocks=True)
+        self._announced_upload = Program(Upload(), self._up.upload_and_tell, blocks=True)
         self._staged_download = Program(Download(), self._down.download, blocks=True)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
         self._downloads = Programs(lambda lane: _direct_copy(Download(), lanes, lane))
@@ -88,8 +87,7 @@ class Transfers:
     ) -> tuple[Tensor, Ticket | None]:
         """A pending tensor, and the command that has yet to read `data`, if there is one.
 
-        Those commands run in order. One may call `let_go`, from its lane, if it has done with
-        `data` well before it settles.
+        Those commands run in order. One may call `let_go` from its lane, before the loop can know.
         """
         self._lanes.check_open()
         array = host_array(data)
@@ -120,8 +118,8 @@ class Transfers:
     ) -> tuple[Program, list[Any]]:
         if not _needs_no_staging(array, dtype):
             return self._staged_upload, [array, dtype]
-        if let_go is not None and array.nbytes >= LEAST_SIZE:
-            return self._early_upload, [array.ctypes.data, array.nbytes, let_go, array]
+        if let_go is not None:
+            return self._announced_upload, [array.ctypes.data, array.nbytes, let_go, array]
         return self._uploads[self._at.upload], [array.ctypes.data, array.nbytes, array]
 
     async def download(self, tensor: Tensor, out: Array | None) -> Array:

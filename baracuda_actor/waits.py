@@ -56,20 +56,24 @@ class Waits:
     def _ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
         handle = tensor.handle
         for ticket in handle.pending():
-            yield from self.wait(ticket).__await__()
+            # A graph that is withdrawn has failed its results, but its state is not yet ready.
+            while not ticket.settled and (ticket.failure is None or handle.pending()):
+                yield from self.wait(ticket).__await__()
         if (failure := handle.failure) is not None:
             raise failure.error()
         return tensor
 
     async def _ready_in_time(self, tensor: Tensor) -> Tensor:
+        handle = tensor.handle
         try:
             with self.deadlines.enforce():
-                for ticket in tensor.handle.pending():
-                    await self.wait(ticket)
+                for ticket in handle.pending():
+                    while not ticket.settled and (ticket.failure is None or handle.pending()):
+                        await self.wait(ticket)
         except DeadlineError:
-            if tensor.handle.failure is None:
+            if handle.failure is None:
                 raise
-        if (failure := tensor.handle.failure) is not None:
+        if (failure := handle.failure) is not None:
             raise failure.error()
         return tensor
 

@@ -70,6 +70,8 @@ static PyObject *park(Handle *self, PyObject *const *args, Py_ssize_t count) {
     if (count != 2) return PyErr_Format(PyExc_TypeError, "expected (loop, tensor)");
     Ticket *tickets[2];
     if (find_pending(self, tickets) != 1) Py_RETURN_NONE;
+    /* Withdrawing a graph wakes those who wait for its results, too soon for its state. */
+    if (tickets[0] != self->root->origin && !tickets[0]->core.in_place) Py_RETURN_NONE;
     PyObject *waiters = ticket_waiters(tickets[0]);
     return waiters ? waiter_new(args[0], waiters, args[1], self) : NULL;
 }

@@ -154,7 +154,7 @@ PyObject *withdraw(GroupObject *self, PyObject *args) {
     wake_blocked(self->core);
     /* Those who wait for a write also wait for what comes before it. */
     waiters = PyList_New(0);
-    if (waiters && !command->program->writes && !release_waiters(ticket, waiters))
+    if (waiters && !command->in_place && !release_waiters(ticket, waiters))
         Py_CLEAR(waiters);
     return waiters;
 }

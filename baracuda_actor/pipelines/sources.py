@@ -12,11 +12,24 @@ from baracuda_actor.pipelines.background import Flag
 END = object()
 
 
+class Release(Flag):
+    """Set once the uploads have let go of an item."""
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__(loop)
+        self.early = threading.Event()
+        """A lane may set this itself. Going through the loop would leave the bus idle longer."""
+
+    def set(self) -> None:
+        self.early.set()
+        super().set()
+
+
 class Reader(Protocol):
     may_reuse: bool
     """Whether reading an item may overwrite the one before."""
 
-    async def read(self) -> Any:
+    async def read(self, previous: Release | None) -> Any:
         """The next item, or `END`."""
 
     async def aclose(self) -> None: ...
@@ -36,7 +49,7 @@ class _ListReader:
     def __init__(self, source: Iterable[Any]) -> None:
         self._items = iter(source)
 
-    async def read(self) -> Any:
+    async def read(self, previous: Release | None) -> Any:
         return next(self._items, END)
 
     async def aclose(self) -> None:
@@ -49,7 +62,9 @@ class _AsyncReader:
     def __init__(self, source: AsyncIterable[Any]) -> None:
         self._items = aiter(source)
 
-    async def read(self) -> Any:
+    async def read(self, previous: Release | None) -> Any:
+        if previous is not None:
+            await previous.wait()
         return await anext(self._items, END)
 
     async def aclose(self) -> None:
@@ -65,7 +80,7 @@ class _ThreadReader:
 
     def __init__(self, source: Iterable[Any], loop: Loop) -> None:
         self._loop = loop
-        self._wanted = SimpleQueue[bool]()
+        self._wanted = SimpleQueue[Release | bool]()
         self._answered = Flag(loop)
         self._item: Any = END
         self._error: BaseException | None = None
@@ -74,8 +89,8 @@ class _ThreadReader:
             target=run, args=(self._serve, source), name="source-baracuda", daemon=True
         ).start()
 
-    async def read(self) -> Any:
-        self._wanted.put(True)
+    async def read(self, previous: Release | None) -> Any:
+        self._wanted.put(previous or True)
         await self._answered.wait_anew()
         if self._error is not None:
             raise self._error
@@ -87,7 +102,9 @@ class _ThreadReader:
 
     def _serve(self, source: Iterable[Any]) -> None:
         items = None
-        while self._wanted.get():
+        while wanted := self._wanted.get():
+            if isinstance(wanted, Release):
+                wanted.early.wait()
             try:
                 items = iter(source) if items is None else items
                 self._item = next(items, END)

@@ -23,7 +23,8 @@ from baracuda_actor.pipelines.background import (
     without_locals,
 )
 from baracuda_actor.pipelines.items import is_count, results_apart, take_apart
-from baracuda_actor.pipelines.sources import END, Reader, reader_of
+from baracuda_actor.pipelines.recycling import Recycler
+from baracuda_actor.pipelines.sources import END, Reader, Release, reader_of
 from baracuda_actor.pipelines.trees import unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import DeadlineError, InvalidRequestError
@@ -84,8 +85,8 @@ class _Flight:
     def __init__(self, loop: Loop) -> None:
         self.arguments: tuple[Any, ...] = ()
         self.uploads: list[Ticket] = []
-        self.released: Flag | None = None
-        """Set once the uploads have let go of the item. None if they never held it."""
+        self.released: Release | None = None
+        """None if the uploads never held the item."""
         self.posted = Flag(loop)
         """Set once it no longer keeps the next item from being posted."""
         self.cancel: Callable[[], None] | None = None
@@ -110,9 +111,12 @@ class _Flow:
         self._pipeline, self._lane = pipeline, lane
         self._source = source
         self._limit, self._return_exceptions = limit, return_exceptions
+        self._arrays = Recycler(limit)
         self._flights = deque[_Flight]()
         self._turn: Flag | None = None
         """The `posted` of the newest item that has a task."""
+        self._released: Release | None = None
+        """Its `released`."""
         self._cancel_feed: Callable[[], None] | None = None
         self._tasks = 0
         self._progressed, self._taken = Flag(self.loop), Flag(self.loop)
@@ -185,7 +189,7 @@ class _Flow:
         """Says whether to go on."""
         while len(self._flights) >= self._limit:
             await self._taken.wait_anew()
-        if self._is_halted or (item := await reader.read()) is END or self._is_stopped:
+        if self._is_halted or (item := await reader.read(self._released)) is END or self._is_stopped:
             return False
         flight = _Flight(self.loop)
         try:
@@ -196,9 +200,7 @@ class _Flow:
             return not is_last
         self._flights.append(flight)
         flight.cancel = self._spawn(partial(self._fly, flight, self._turn))
-        self._turn = flight.posted
-        if reader.may_reuse and flight.released is not None:
-            await flight.released.wait()
+        self._turn, self._released = flight.posted, flight.released
         return True
 
     async def _start_uploads(self, flight: _Flight, item: Any, is_wanted_back: bool) -> None:
@@ -206,8 +208,8 @@ class _Flow:
         try:
             for place, leaf in enumerate(leaves):
                 if isinstance(leaf, np.ndarray):
-                    released = Flag(self.loop)
-                    let_go = partial(self.loop.call_soon, released.set) if is_wanted_back else None
+                    released = Release(self.loop)
+                    let_go = released.early.set if is_wanted_back else None
                     leaves[place], ticket = await self._transfers.start_upload(leaf, let_go)
                     if ticket is not None:
                         flight.uploads.append(ticket)
@@ -250,12 +252,20 @@ class _Flow:
             raise why_cancelled(self._lanes)
         for failure in filter(None, [ticket.failure for ticket in flight.uploads]):
             raise failure.error()
-        return await call_and_fetch(self._lanes, self._lane, partial(self._post, flight), _download)
+        post = partial(self._post, flight)
+        return await call_and_fetch(self._lanes, self._lane, post, self._download)
+
+    async def _download(self, results: Any) -> Any:
+        structure, leaves = results_apart(results)
+        arrays = [await leaf.numpy(out=self._arrays.empty(leaf.layout)) for leaf in leaves]
+        return unflatten(structure, iter(arrays))
 
     def _post(self, flight: _Flight) -> Any:
         results = self._pipeline(*flight.arguments)
         self._release(flight)
-        flight.posted.set()
+        # With no results an error goes to the state, where the next call would inherit it.
+        if results_apart(results)[1]:
+            flight.posted.set()
         return results
 
     def _append_error(self, error: BaseException, is_last: bool) -> None:
@@ -269,8 +279,3 @@ class _Flow:
         deadline = self._lanes.waits.deadlines.current()
         is_late = deadline is not None and deadline.remaining() <= 0
         return is_late or not self._return_exceptions or isinstance(error, FINAL_ERRORS)
-
-
-async def _download(results: Any) -> Any:
-    structure, leaves = results_apart(results)
-    return unflatten(structure, iter([await leaf.numpy() for leaf in leaves]))

@@ -290,3 +290,23 @@ async def test_a_call_that_fails_after_its_caller_has_gone_is_not_logged(gpu, ca
 async def test_bad_arguments_are_refused_at_once(gpu, source, options, message):
     with pytest.raises(ba.InvalidRequestError, match=message):
         gpu.pipeline(double).map(source, **options)
+
+
+async def test_a_large_result_keeps_its_memory_while_any_view_of_it_lives(gpu):
+    step, kept = gpu.pipeline(lambda x: ops.broadcast_to(x, (2**20,))), []
+    async for result in step.map([np.full(1, number, np.float32) for number in range(12)]):
+        if result[0] % 3 == 0:
+            kept.append(result[-4:])
+    assert [view.tolist() for view in kept] == [[number] * 4 for number in (0, 3, 6, 9)]
+
+
+async def test_a_pipeline_with_no_results_goes_on_after_a_bad_item(gpu):
+    table, total = await gpu.upload(np.arange(10.0)[:, None]), gpu.zeros(1, 1, dtype="float64")
+
+    def count(index):
+        total[...] += ops.embedding(index, table)
+
+    results = gpu.pipeline(count).map([[1], [11], [2], [4]], return_exceptions=True)
+    kinds = [type(result) async for result in results]
+    assert kinds == [type(None), ba.IndexOutOfRangeError, type(None), type(None)]
+    assert await total.item() == 7
