@@ -1,6 +1,5 @@
 """Large ops on random data. Each reads several times the size of L2, which is therefore cold."""
 
-import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,9 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import baracuda_actor as ba
 from baracuda_actor import ops
 from benchmarks.row import Row
-from benchmarks.timing import check, side_by_side, twin_of
+from benchmarks.timing import check, queued, side_by_side, synchronised, twin_of
 
-REPEATS = 100
 WIDE, HEADS = (32768, 8192), (4, 16, 4096, 128)
 
 
@@ -62,21 +60,8 @@ async def measure(gpu: ba.Service, case: Case) -> Row:
     theirs = [torch.randn(shape, dtype=case.dtype, device="cuda") for shape in case.shapes]
     mine = [await twin_of(gpu, tensor) for tensor in theirs]
     await check(case.ours(*mine), case.peer(*theirs))
-
-    async def ours() -> float:
-        start = time.perf_counter()
-        for _ in range(REPEATS):
-            case.ours(*mine)
-        await gpu.synchronize()
-        return (time.perf_counter() - start) / REPEATS * 1e6
-
-    async def peer() -> float:
-        start = time.perf_counter()
-        for _ in range(REPEATS):
-            case.peer(*theirs)
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / REPEATS * 1e6
-
+    ours = partial(queued, gpu, partial(case.ours, *mine))
+    peer = partial(synchronised, partial(case.peer, *theirs))
     return Row(case.name, "us", *await side_by_side(ours, peer, rounds=6), case.target)
 
 

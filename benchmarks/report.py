@@ -7,7 +7,7 @@ from benchmarks.row import Row
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 START, END = "<!-- results -->", "<!-- end of results -->"
-_HEADINGS = ["", "unit", "ours", "PyTorch", "ratio", "target", "met"]
+_HEADINGS = ["", "unit", "ours", "peer", "ratio", "target", "met"]
 
 
 def _figure(value: float | None) -> str:

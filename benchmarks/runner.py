@@ -9,7 +9,16 @@ import platform
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-GROUPS = ("requests", "responsiveness", "kernels", "transfers", "embeddings", "soak")
+GROUPS = (
+    "requests",
+    "responsiveness",
+    "kernels",
+    "transfers",
+    "pipelines",
+    "minilm",
+    "embeddings",
+    "soak",
+)
 
 
 def measure(group: str) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """What the groups that compare with PyTorch share."""
 
 import statistics
+import time
 from collections.abc import Awaitable, Callable
 
 import ml_dtypes
@@ -10,6 +11,8 @@ import torch
 import baracuda_actor as ba
 
 Measure = Callable[[], Awaitable[float]]
+
+REPEATS = 100
 
 
 async def side_by_side(ours: Measure, peer: Measure, rounds: int) -> tuple[float, float]:
@@ -21,6 +24,24 @@ async def side_by_side(ours: Measure, peer: Measure, rounds: int) -> tuple[float
     return statistics.median(figures[ours][1:]), statistics.median(figures[peer][1:])
 
 
+async def queued(gpu: ba.Service, submit: Callable[[], object]) -> float:
+    """The microseconds that each of many calls takes, when none is waited for but the last."""
+    start = time.perf_counter()
+    for _ in range(REPEATS):
+        submit()
+    await gpu.synchronize()
+    return (time.perf_counter() - start) / REPEATS * 1e6
+
+
+async def synchronised(launch: Callable[[], object]) -> float:
+    """The same for PyTorch."""
+    start = time.perf_counter()
+    for _ in range(REPEATS):
+        launch()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / REPEATS * 1e6
+
+
 async def twin_of(gpu: ba.Service, tensor: torch.Tensor) -> ba.Tensor:
     host = tensor.cpu()
     if host.dtype == torch.bfloat16:
@@ -28,8 +49,8 @@ async def twin_of(gpu: ba.Service, tensor: torch.Tensor) -> ba.Tensor:
     return await gpu.upload(host.numpy())
 
 
-async def check(ours: ba.Tensor, theirs: torch.Tensor) -> None:
-    """Compares the whole result, to a few roundings of its dtype."""
+async def check(ours: ba.Tensor, theirs: torch.Tensor, tolerance: float = 0) -> None:
+    """Compares the whole result, to a few roundings of its dtype, or of the one it came through."""
     host = await ours.numpy()
     bits = torch.from_numpy(host.view(np.uint8)).cuda()
     wide = torch.promote_types(theirs.dtype, torch.float32)
@@ -37,5 +58,5 @@ async def check(ours: ba.Tensor, theirs: torch.Tensor) -> None:
     error = (
         torch.linalg.vector_norm(difference) / torch.linalg.vector_norm(theirs.to(wide))
     ).item()
-    if not error <= (1e-2 if theirs.element_size() == 2 else 1e-5):
+    if not error <= (tolerance or (1e-2 if theirs.element_size() == 2 else 1e-5)):
         raise AssertionError(f"the result differs from PyTorch's by {error:.2g} of its size")
