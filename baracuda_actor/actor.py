@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, overload
 
-from baracuda_actor.dispatcher import Dispatcher
+from baracuda_actor.host import Host
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
 from baracuda_protocol.request import MultiResult, Request
@@ -12,7 +12,7 @@ from baracuda_protocol.request import MultiResult, Request
 class Recipient:
     _route: Route | None = None
 
-    def _running(self) -> Dispatcher:
+    def _running(self) -> Host:
         raise NotImplementedError
 
     @overload
@@ -47,13 +47,13 @@ class Recipient:
 class Actor(Recipient):
     """A mailbox, a stream and library handles, or several. On each, requests start in order."""
 
-    def __init__(self, running: Callable[[], Dispatcher], name: str, lanes: range) -> None:
-        self._find_dispatcher = running
+    def __init__(self, running: Callable[[], Host], name: str, lanes: range) -> None:
+        self._find_host = running
         self._route = Route.to(lanes)
         self.name = name
 
-    def _running(self) -> Dispatcher:
-        return self._find_dispatcher()
+    def _running(self) -> Host:
+        return self._find_host()
 
     def __repr__(self) -> str:
         return f"Actor({self.name!r})"

@@ -1,57 +1,58 @@
 """The owner of a service's tensors: it takes a request from a message to a posted command."""
 
-import contextlib
-import itertools
-import weakref
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
+from baracuda_actor.host import Host, Poster
 from baracuda_actor.interop import Interop
 from baracuda_actor.jobs import Job, JobCache, Views
 from baracuda_actor.lanes import Lanes
-from baracuda_actor.pipelines.tracer import Tracer
+from baracuda_actor.pipelines.background import ERRORS
+from baracuda_actor.pipelines.graph import Graph
+from baracuda_actor.pipelines.replay import Replay
+from baracuda_actor.pipelines.stages import Stages, has_functions
 from baracuda_actor.pipelines.weights import announce_write
 from baracuda_actor.settings import Settings
-from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
 from baracuda_actor.transfers import Transfers
 from baracuda_actor.writes import overwritten_sources, with_fields
 from baracuda_protocol import Clone, Request
-from baracuda_protocol.errors import InvalidRequestError, MailboxFullError
+from baracuda_protocol.errors import MailboxFullError
+
+_T = TypeVar("_T")
 
 
-class Dispatcher:
-    """Creating it blocks. Where a method takes a `route`, None means the op's own."""
+class Dispatcher(Host):
+    """Creating it blocks."""
+
+    transfers: Transfers
 
     def __init__(self, lanes: Lanes, settings: Settings) -> None:
+        super().__init__(lanes.topology.owners["pipelines"], settings.pipeline_cache_size)
         self.lanes = lanes
         self.device = lanes.backend.device
         self.jobs = JobCache(lanes.backend, lanes.topology, settings)
         self.transfers = Transfers(self, lanes, settings)
         self.interop = Interop(self, lanes)
-        self.settings = settings
-        self.tracer: Tracer | None = None
-        """While there is one, it gets every request."""
-        self.pipeline_lanes = itertools.cycle(lanes.topology.owners["pipelines"])
-        self.pipeline_caches = weakref.WeakValueDictionary[int, Any]()
-        """They hold libraries' resources, so closing empties them."""
         self._group = lanes.group
 
     def attach(self) -> None:
         """Ties it to the calling event loop."""
         self.lanes.attach()
         self.ready = self.lanes.waits.ready
-        self._deadline = self.lanes.waits.deadlines.innermost
+        self.loop, self.deadlines = self.lanes.waits.loop, self.lanes.waits.deadlines
+        self._deadline = self.deadlines.innermost
 
-    @contextlib.contextmanager
-    def tracing(self) -> Iterator[Tracer]:
-        outer, self.tracer = self.tracer, Tracer(self)
-        try:
-            yield self.tracer
-        finally:
-            self.tracer = outer
+    def check_open(self) -> None:
+        self.lanes.check_open()
+
+    def borrow(self, array: Any) -> Tensor:
+        return self.interop.borrow(array)
+
+    def compile(self, name: str, lane: int, graph: Graph) -> Poster:
+        return (Stages if has_functions(graph) else Replay)(self, lane, name, graph)
 
     def submit(self, request: Request, route: Route | None = None) -> Any:
         if get_ident() != self.lanes.thread:
@@ -79,14 +80,6 @@ class Dispatcher:
         results = zip(job.layouts, outputs, strict=True)
         return request.pack([Tensor(layout, handle, self) for layout, handle in results])
 
-    def _view(self, request: Request, views: Views) -> Any:
-        source = request.tensors()[0]
-        if source.owner is not self:
-            raise InvalidRequestError("the tensor belongs to another service")
-        if len(views) == 1 and views[0] == (source.layout, 0):
-            return request.pack([source])
-        return request.pack([Tensor(layout, source.handle.view(by), self) for layout, by in views])
-
     async def send(self, request: Request, route: Route | None = None) -> Any:
         if not self.lanes.senders and not request.in_place:
             try:
@@ -109,7 +102,7 @@ class Dispatcher:
 
     async def ask(self, request: Request, route: Route | None, timeout: float | None) -> Any:
         if timeout is not None:
-            with self.lanes.waits.deadlines.within(timeout):
+            with self.deadlines.within(timeout):
                 return await self.ask(request, route, None)
         result = await self.send(request, route)
         first = result[0] if isinstance(result, tuple) else result
@@ -127,5 +120,33 @@ class Dispatcher:
             self.lanes.waits.reap()
         return not tensor.handle.pending()
 
-    async def download(self, tensor: Tensor, out: Array | None) -> Array:
-        return await self.transfers.download(tensor, out)
+    async def call_and_fetch(
+        self, lane: int, call: Callable[[], Any], fetch: Callable[[Any], Awaitable[_T]]
+    ) -> _T:
+        results, waits = await self._with_room(lane, call), self.lanes.waits
+        ticket = self.lanes.newest(lane)
+        try:
+            fetched = await fetch(results)
+            await waits.settled(ticket)
+        except ERRORS:
+            if ticket.failure is None:
+                await waits.wait(ticket)
+            raise
+        finally:
+            # No one else can await this call, so its failure must not be logged as never awaited.
+            error = None if ticket.failure is None else ticket.failure.error()
+        if error is not None:
+            raise error
+        return fetched
+
+    async def _with_room(self, lane: int, call: Callable[[], _T]) -> _T:
+        lanes = self.lanes
+        while True:
+            await lanes.wait_for_room(lane)
+            try:
+                return call()
+            except MailboxFullError:  # It holds users' functions, and so is several commands.
+                fullest = max((lane, *lanes.topology.functions), key=lanes.group.depth)
+                if not lanes.group.depth(fullest):
+                    raise
+            await lanes.waits.settled(lanes.group.ticket(fullest, 0))

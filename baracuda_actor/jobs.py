@@ -57,6 +57,11 @@ class Views(list[tuple[Layout, int]]):
 
     shortcut = None
 
+    @classmethod
+    def of(cls, request: Request) -> "Views | None":
+        views = request.views()
+        return None if views is None else cls(layout.checked().rebased() for layout in views)
+
 
 class JobCache(dict[Hashable, Job | Views]):
     """Drops its oldest entries, so that a hit has no bookkeeping to do.
@@ -84,8 +89,8 @@ class JobCache(dict[Hashable, Job | Views]):
         return entry
 
     def _build(self, request: Request) -> Job | Views:
-        if (views := request.views()) is not None:
-            return Views(layout.checked().rebased() for layout in views)
+        if (views := Views.of(request)) is not None:
+            return views
         layouts = [layout.checked() for layout in request.infer()]
         request.check_scalars()
         _, handles, scalars = request.split()

@@ -13,29 +13,23 @@ import anyio.to_thread
 import numpy as np
 
 from baracuda_actor import lifecycle
-from baracuda_actor.actor import Actor
 from baracuda_actor.backend import check_device_name
-from baracuda_actor.creation import Creation
 from baracuda_actor.dispatcher import Dispatcher
+from baracuda_actor.frontend import Frontend
 from baracuda_actor.functions import Function
 from baracuda_actor.observe.health import Health, health_of
 from baracuda_actor.observe.statistics import Statistics, statistics_of
 from baracuda_actor.observe.trace import tracing
 from baracuda_actor.pinned import pinned_bytes
-from baracuda_actor.pipelines import saving
-from baracuda_actor.pipelines.batching import Batched
-from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
-from baracuda_actor.tensor import Tensor
-from baracuda_actor.topology import ACTORS, Topology
-from baracuda_actor.warmup import warm_up
+from baracuda_actor.topology import Topology
+from baracuda_actor.warmup import prepare_everywhere, run_once
 from baracuda_protocol import Empty
 from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError
-from baracuda_protocol.fields import as_dtype
 
 
-class Service(Creation):
+class Service(Frontend):
     """Runs requests on one device, without ever making its event loop wait for that device.
 
     `device` is "cpu", a GPU such as "cuda:1", or "auto": the first GPU if there is one.
@@ -52,9 +46,7 @@ class Service(Creation):
         self._transition = anyio.Lock(fast_acquire=True)
         self._topology = Topology(self.settings)
         self._function_lanes = itertools.cycle(self._topology.functions)
-        self.blas, self.solver, self.fft, self.elementwise, self.attention = (
-            Actor(self._running, name, self._topology.owners[name]) for name in ACTORS
-        )
+        super().__init__(self._topology.owners)
 
     @property
     def device(self) -> str:
@@ -108,13 +100,6 @@ class Service(Creation):
             raise ServiceClosedError("the service has not started; use `async with` or `start()`")
         return self._dispatcher
 
-    async def upload(self, data: Any, dtype: Any = None) -> Tensor:
-        """A tensor with the values of a NumPy array or a nested list, converted to any `dtype`.
-
-        It returns once `data` may be changed again, which can be before the tensor is ready.
-        """
-        return await self._running().transfers.upload(data, _dtype_or_none(dtype))
-
     async def pinned_empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Array:
         """A NumPy array that `upload` and `Tensor.numpy(out=...)` copy with no staging.
 
@@ -127,14 +112,6 @@ class Service(Creation):
         memory = await anyio.to_thread.run_sync(pinned_bytes, group.backend, size)
         return np.ndarray(layout.shape, layout.dtype, memory)
 
-    def from_dlpack(self, array: Any) -> Tensor:
-        """A tensor over the memory of another library's array, on this service's device.
-
-        Requests on it follow the work that the array's library has queued so far. An array with
-        only `__cuda_array_interface__` is taken too.
-        """
-        return self._running().interop.borrow(array)
-
     def function(self, fn: Callable[..., Any], *, out: Callable[..., Any]) -> Callable[..., Any]:
         """Makes an op of a Python function, which runs on a lane of its own.
 
@@ -144,42 +121,13 @@ class Service(Creation):
         """
         return Function(self._running(), next(self._function_lanes), fn, out)
 
-    def pipeline(self, fn: Callable[..., Any]) -> Pipeline:
-        """Makes one request of a function of tensors, whose calls return pending tensors.
-
-        It is traced once for each layout of its arguments, fused, and replayed as a CUDA graph.
-        Tensors that it closes over are bound by reference. Numbers may change with each call.
-        """
-        return Pipeline(self._running(), fn)
-
-    async def load_pipeline(self, path: str | os.PathLike[str]) -> Pipeline:
-        """The pipeline that `Pipeline.save` wrote, with its weights on this device."""
-        return Pipeline(self._running(), await saving.load(self._running(), path))
-
-    def batched(
-        self,
-        fn: Callable[..., Any],
-        *,
-        max_batch_size: int = 64,
-        max_delay: float = 0.002,
-        pad_to: Sequence[int] | None = None,
-    ) -> Batched:
-        """Serves single items with a function of whole batches: `await batched(*item)`."""
-        return Batched(self._running(), fn, max_batch_size, max_delay, pad_to)
-
-    def deadline(self, seconds: float | None) -> contextlib.AbstractContextManager[None]:
-        """Limits what this task submits and awaits in the block to `seconds` from now.
-
-        A request that has not started by then never does. Either raises `DeadlineError`.
-        """
-        return self._running().lanes.waits.deadlines.within(seconds)
-
     async def warmup(self, fn: Callable[..., Any], *examples: Any) -> None:
         """Runs `fn(*examples)` once, so that the same work later compiles, plans and loads nothing.
 
         `fn` may be async. NumPy arrays among the examples are uploaded first.
         """
-        await warm_up(self._running(), fn, examples)
+        await run_once(self._running(), fn, examples)
+        await prepare_everywhere(self._running())
 
     async def wait_for_room(self, n: int = 1) -> None:
         """Waits until the mailbox of every actor and function has room for `n` requests."""
@@ -213,10 +161,3 @@ class Service(Creation):
     def trace(self, path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
         """Writes a timeline, for Perfetto, of the requests that begin and end in the block."""
         return tracing(self._running().lanes, path)
-
-
-def _dtype_or_none(dtype: Any) -> Any:
-    try:
-        return None if dtype is None else as_dtype(dtype)
-    except ValueError as error:
-        raise InvalidRequestError(f"upload: {error}") from None

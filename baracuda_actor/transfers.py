@@ -5,23 +5,25 @@ copy. Any other is handed to the conveyor of the upload or the download lane.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import anyio
 import numpy as np
 
 from baracuda_actor._lane import Handle, Program, Ticket
+from baracuda_actor.failure import Failure
 from baracuda_actor.jobs import Programs
 from baracuda_actor.lanes import Lanes
+from baracuda_actor.moving import Mover, Underway, host_array
 from baracuda_actor.pinned import is_pinned
+from baracuda_actor.pipelines.weights import announce_write
 from baracuda_actor.program import Assembler, Linked
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array, Conveyor, Slots
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
-from baracuda_protocol import Cast, Clone, Contiguous, Request, dtypes
+from baracuda_actor.waits import Waits
+from baracuda_protocol import Clone, Request, dtypes
 from baracuda_protocol.dtypes import DType
-from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError
 from baracuda_protocol.layout import Layout
 
 if TYPE_CHECKING:
@@ -39,14 +41,24 @@ class Download(Request):
     """Names a transfer in errors."""
 
 
-class Transfers:
+class _Underway(NamedTuple):
+    waits: Waits
+    ticket: Ticket
+
+    async def end(self) -> Failure | None:
+        await self.waits.settled(self.ticket)
+        return self.ticket.failure
+
+    def give_up(self) -> None:
+        self.waits.give_up(self.ticket)
+
+
+class Transfers(Mover):
     """Creating this pins memory, so it blocks."""
 
     def __init__(self, dispatcher: "Dispatcher", lanes: Lanes, settings: Settings) -> None:
-        self._dispatcher = dispatcher
+        super().__init__(dispatcher)
         self._lanes = lanes
-        self._downloading = 0
-        self._is_closing = False
         self._at = lanes.topology
         self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
@@ -57,21 +69,8 @@ class Transfers:
         self._announced_upload = Program(Upload(), self._up.upload_and_tell, blocks=True)
         self._staged_download = Program(Download(), self._down.download, blocks=True)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
+        self._overwrite = _direct_copy(Upload(), lanes, self._at.upload, writes=1)
         self._downloads = Programs(lambda lane: _direct_copy(Download(), lanes, lane))
-
-    async def upload(self, data: Any, dtype: DType | None) -> Tensor:
-        self._lanes.check_open()
-        array = host_array(data)
-        dtype = dtypes.named(dtypes.name_of(array.dtype)) if dtype is None else dtype
-        if array.dtype.kind == "c" and not dtypes.is_complex(dtype):
-            raise InvalidRequestError(f"upload: {dtype} would lose the imaginary parts")
-        name = dtypes.name_of(dtype)
-        if name in dtypes.NIBBLES or (name in dtypes.FLOAT8 and array.dtype != dtype):
-            # The device packs and saturates, which NumPy does not.
-            wide = await self._upload(array, dtypes.named("float32"), isinstance(data, np.memmap))
-            narrow: Tensor = await self._dispatcher.send(Cast(wide, dtype))
-            return narrow
-        return await self._upload(array, dtype, isinstance(data, np.memmap))
 
     async def _upload(self, array: Array, dtype: DType, on_disk: bool) -> Tensor:
         layout = Layout.dense(array.shape, dtype).checked()
@@ -80,15 +79,11 @@ class Transfers:
         program, values = self._large_upload(array, dtype, None)
         await self._lanes.wait_for_room(self._at.upload)
         (handle,) = await self._lanes.run(self._at.upload, program, [], values, (layout.nbytes,))
-        return Tensor(layout, handle, self._dispatcher)
+        return Tensor(layout, handle, self._owner)
 
     async def start_upload(
         self, data: Array, let_go: Callable[[], None] | None
-    ) -> tuple[Tensor, Ticket | None]:
-        """A pending tensor, and the command that has yet to read `data`, if there is one.
-
-        Those commands run in order. One may call `let_go` from its lane, before the loop can know.
-        """
+    ) -> tuple[Tensor, Underway | None]:
         self._lanes.check_open()
         array = host_array(data)
         name = dtypes.name_of(array.dtype)
@@ -101,7 +96,15 @@ class Transfers:
         program, values = self._large_upload(array, layout.dtype, let_go)
         await self._lanes.wait_for_room(self._at.upload)
         (handle,) = self._lanes.post(self._at.upload, program, [], values, (layout.nbytes,))
-        return Tensor(layout, handle, self._dispatcher), self._lanes.newest(self._at.upload)
+        underway = _Underway(self._lanes.waits, self._lanes.newest(self._at.upload))
+        return Tensor(layout, handle, self._owner), underway
+
+    async def upload_into(self, handle: Handle, pinned: Array) -> None:
+        """Writes the bytes of a pinned array over those at a handle. Any error goes there."""
+        await self._lanes.wait_for_room(self._at.upload)
+        announce_write(self._lanes.group, handle)
+        values = [pinned.ctypes.data, pinned.nbytes, pinned]
+        self._lanes.post(self._at.upload, self._overwrite, [handle], values, ())
 
     def _through_slot(self, array: Array, layout: Layout) -> Tensor | None:
         size = layout.nbytes
@@ -111,7 +114,7 @@ class Transfers:
         np.copyto(slot.array(array.shape, layout.dtype), array, casting="unsafe")
         program, values = self._uploads[self._at.small_copies], [slot.address, size, slot]
         (handle,) = self._lanes.post(self._at.small_copies, program, [], values, (size,))
-        return Tensor(layout, handle, self._dispatcher)
+        return Tensor(layout, handle, self._owner)
 
     def _large_upload(
         self, array: Array, dtype: DType, let_go: Callable[[], None] | None
@@ -121,39 +124,6 @@ class Transfers:
         if let_go is not None:
             return self._announced_upload, [array.ctypes.data, array.nbytes, let_go, array]
         return self._uploads[self._at.upload], [array.ctypes.data, array.nbytes, array]
-
-    async def download(self, tensor: Tensor, out: Array | None) -> Array:
-        self._lanes.check_open()
-        if self._is_closing:
-            raise ServiceClosedError("the service is closing")
-        self._downloading += 1
-        try:
-            return await self._download_any(tensor, out)
-        finally:
-            self._downloading -= 1
-
-    async def finish_downloads(self) -> None:
-        """Those under way have yet to post their copies, which a closed service would refuse."""
-        self._is_closing = True
-        while self._downloading:
-            await anyio.sleep(0.001)
-
-    async def _download_any(self, tensor: Tensor, out: Array | None) -> Array:
-        is_callers = out is not None
-        if out is None:
-            out = np.empty(tensor.shape, tensor.dtype)
-        elif not _can_hold(out, tensor):
-            raise InvalidRequestError(
-                f"out must be a writable array of shape {tensor.shape} and dtype {tensor.dtype}"
-            )
-        if dtypes.name_of(tensor.dtype) in dtypes.NIBBLES:
-            unpacked = await self._dispatcher.send(Cast(tensor, "int8"))
-            np.copyto(out, await self._download_any(unpacked, None), casting="unsafe")
-        elif tensor.layout.is_contiguous:
-            await self._download(tensor, out, is_callers)
-        else:
-            await self._download(await self._dispatcher.send(Contiguous(tensor)), out, is_callers)
-        return out
 
     async def _download(self, tensor: Tensor, out: Array, is_callers: bool) -> None:
         # Right behind its producer, a small copy needs no wait of its own. Anywhere else it is
@@ -182,7 +152,7 @@ class Transfers:
         """The tensor once it is ready or, if others keep writing to it, a ready copy."""
         await tensor
         if tensor.handle.pending():
-            tensor = await self._dispatcher.ask(Clone(tensor), None, None)
+            tensor = await self._owner.ask(Clone(tensor), None, None)
         return tensor
 
     def programs_of(self, lane: int) -> list[Program]:
@@ -197,7 +167,7 @@ class Transfers:
         self._slots.close()
 
 
-def _direct_copy(request: Request, lanes: Lanes, lane: int) -> Program:
+def _direct_copy(request: Request, lanes: Lanes, lane: int, writes: int = 0) -> Program:
     """One copy, whose values are the host address and the size."""
 
     def prepare(generation: int) -> Linked:
@@ -213,31 +183,11 @@ def _direct_copy(request: Request, lanes: Lanes, lane: int) -> Program:
         if lane in (lanes.topology.upload, lanes.topology.download)
         else _SLOT_COPY_COST
     )
-    return Program(request, prepare, formats=b"qq", cost=cost)
-
-
-def host_array(data: Any) -> Array:
-    if isinstance(data, Tensor):
-        raise InvalidRequestError("upload: this is a tensor already")
-    if hasattr(data, "mask") and np.ma.is_masked(data):
-        raise InvalidRequestError("upload: masked values have no meaning here; use `.filled(x)`")
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise InvalidRequestError(f"upload: the rows do not form an array: {error}") from None
-    if array.dtype.kind not in "biufc" and dtypes.name_of(array.dtype) not in dtypes.STORABLE:
-        raise InvalidRequestError(f"upload: expected numbers, but the dtype is {array.dtype}")
-    return array
+    return Program(request, prepare, formats=b"qq", cost=cost, writes=writes)
 
 
 def _needs_no_staging(array: Array, dtype: DType) -> bool:
     return array.dtype == dtype and array.flags.c_contiguous and is_pinned(array)
-
-
-def _can_hold(out: object, tensor: Tensor) -> bool:
-    if not isinstance(out, np.ndarray):
-        return False
-    return out.flags.writeable and (out.shape, out.dtype) == (tensor.shape, tensor.dtype)
 
 
 def _start(tensor: Tensor) -> Handle:

@@ -10,6 +10,7 @@ import numpy as np
 
 from baracuda_actor._lane import Program
 from baracuda_actor.dispatcher import Dispatcher
+from baracuda_actor.host import Host
 from baracuda_actor.jobs import Job
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Request
@@ -19,7 +20,7 @@ class Warmup(Request):
     """Names the preparing of programs."""
 
 
-async def warm_up(owner: Dispatcher, function: Callable[..., Any], examples: Sequence[Any]) -> None:
+async def run_once(owner: Host, function: Callable[..., Any], examples: Sequence[Any]) -> None:
     arguments = [
         await owner.transfers.upload(example, None) if isinstance(example, np.ndarray) else example
         for example in examples
@@ -29,7 +30,6 @@ async def warm_up(owner: Dispatcher, function: Callable[..., Any], examples: Seq
         result = await result
     for tensor in _tensors_in(result):
         await tensor.numpy()  # Downloading a view takes a kernel too.
-    await _prepare_everywhere(owner)
 
 
 def _tensors_in(result: Any) -> Iterator[Tensor]:
@@ -42,7 +42,7 @@ def _tensors_in(result: Any) -> Iterator[Tensor]:
         yield from _tensors_in([getattr(result, one.name) for one in dataclasses.fields(result)])
 
 
-async def _prepare_everywhere(owner: Dispatcher) -> None:
+async def prepare_everywhere(owner: Dispatcher) -> None:
     """Routing depends on what else is running, so a job may later land on any lane of its route."""
     lanes = owner.lanes
     wanted = {lane: owner.transfers.programs_of(lane) for lane in lanes.topology.lanes}

@@ -1,24 +1,30 @@
 """What the tasks behind `map` and batched functions share. They work for callers elsewhere."""
 
 import traceback
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol
 
-from baracuda_actor.lanes import Lanes
+from baracuda_actor.deadline import Deadlines
 from baracuda_actor.loops import Loop
 from baracuda_protocol.errors import (
     BaracudaError,
     DeviceFaultError,
-    MailboxFullError,
     ServiceClosedError,
+    WorkerLostError,
 )
-
-_T = TypeVar("_T")
 
 ERRORS = (Exception, KeyboardInterrupt, SystemExit)
 """What such a task passes on to its caller."""
-FINAL_ERRORS = (ServiceClosedError, DeviceFaultError, KeyboardInterrupt, SystemExit)
+FINAL_ERRORS = (ServiceClosedError, DeviceFaultError, WorkerLostError, *ERRORS[1:])
 """Those that are not the fault of any one item."""
+
+
+class Context(Protocol):
+    """Whatever such a task works under."""
+
+    loop: Loop
+    deadlines: Deadlines
+
+    def check_open(self) -> None: ...
 
 
 class Flag:
@@ -50,43 +56,10 @@ def without_locals(error: BaseException) -> BaseException:
     return error
 
 
-def why_cancelled(lanes: Lanes) -> BaracudaError:
+def why_cancelled(context: Context) -> BaracudaError:
     """The error for the callers of a task that was cancelled, though not by them."""
     try:
-        lanes.check_open()
+        context.check_open()
     except BaracudaError as error:
         return error.with_traceback(None)
     return BaracudaError("the task that served this call was cancelled")
-
-
-async def call_and_fetch(
-    lanes: Lanes, lane: int, call: Callable[[], Any], fetch: Callable[[Any], Awaitable[_T]]
-) -> _T:
-    """Calls a pipeline once there is room, and gives what `fetch` makes of its results."""
-    results = await _with_room(lanes, lane, call)
-    ticket = lanes.newest(lane)
-    try:
-        fetched = await fetch(results)
-        await lanes.waits.settled(ticket)  # It may have no results, and only write its state.
-    except ERRORS:
-        if ticket.failure is None:
-            await lanes.waits.wait(ticket)
-        raise
-    finally:
-        # No one else can await this call, so its failure must not be logged as never awaited.
-        error = None if ticket.failure is None else ticket.failure.error()
-    if error is not None:
-        raise error
-    return fetched
-
-
-async def _with_room(lanes: Lanes, lane: int, call: Callable[[], Any]) -> Any:
-    while True:
-        await lanes.wait_for_room(lane)
-        try:
-            return call()
-        except MailboxFullError:  # It holds users' functions, and so is several commands.
-            fullest = max((lane, *lanes.topology.functions), key=lanes.group.depth)
-            if not lanes.group.depth(fullest):
-                raise
-        await lanes.waits.settled(lanes.group.ticket(fullest, 0))

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from baracuda_actor.failure import Failure
+from baracuda_actor.host import Host
+from baracuda_actor.moving import host_array
 from baracuda_actor.pipelines.background import (
     ERRORS,
     FINAL_ERRORS,
-    call_and_fetch,
     why_cancelled,
     without_locals,
 )
@@ -20,11 +21,7 @@ from baracuda_actor.pipelines.pipeline import Compiled, Pipeline
 from baracuda_actor.pipelines.stacking import Kind, bucket_of, kind_of, split, stack
 from baracuda_actor.pipelines.trees import Structure
 from baracuda_actor.tensor import Tensor
-from baracuda_actor.transfers import host_array
 from baracuda_protocol.errors import InvalidRequestError, OutOfMemoryError
-
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
 
 _MOST_SIGNATURES = 4096
 
@@ -34,7 +31,7 @@ class Batched:
 
     def __init__(
         self,
-        owner: "Dispatcher",
+        owner: Host,
         fn: Callable[..., Any],
         max_batch_size: int,
         max_delay: float,
@@ -45,8 +42,8 @@ class Batched:
         self._pipeline = fn if isinstance(fn, Pipeline) else Pipeline(owner, fn)
         if self._pipeline._owner is not owner:
             raise InvalidRequestError("the pipeline belongs to another service")
-        self._owner, self._lanes = owner, owner.lanes
-        self._loop, self._deadlines = owner.lanes.waits.loop, owner.lanes.waits.deadlines
+        self._owner = owner
+        self._loop, self._deadlines = owner.loop, owner.deadlines
         self._gatherer = Gatherer(self._loop, self._serve, self._sizes[-1], _delay(max_delay))
         self._kinds: dict[Hashable, Kind] = {}
         """By the shapes and dtypes of items that are nothing but arrays."""
@@ -58,7 +55,7 @@ class Batched:
 
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """One item's rows of the results: NumPy arrays, or ready tensors if the item had any."""
-        self._lanes.check_open()
+        self._owner.check_open()
         leaves: Sequence[Any] = args
         signature = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args])
         if kwargs or (kind := self._kinds.get(signature)) is None:
@@ -83,7 +80,7 @@ class Batched:
 
     async def warmup(self, /, *args: Any, **kwargs: Any) -> None:
         """Runs items like this one at every batch size, cut or padded to every length."""
-        self._lanes.check_open()
+        self._owner.check_open()
         structure, leaves = await self._take_apart(args, kwargs)
         for bucket in self._buckets or (None,):
             item = [leaf[:bucket] if leaf.shape else leaf for leaf in leaves]
@@ -122,7 +119,7 @@ class Batched:
         except ERRORS as error:
             self._fail(calls, error)
         except BaseException:
-            self._fail(calls, why_cancelled(self._lanes))
+            self._fail(calls, why_cancelled(self._owner))
             raise
 
     async def _serve_by_halves(self, kind: Kind, calls: list[Call]) -> None:
@@ -162,7 +159,7 @@ class Batched:
 
     async def _run(self, kind: Kind, count: int, post: Callable[[], Any]) -> Sequence[Any]:
         fetch = partial(split, self._owner, kind, count)
-        return await call_and_fetch(self._lanes, self._pipeline._lane, post, fetch)
+        return await self._owner.call_and_fetch(self._pipeline._lane, post, fetch)
 
     def _fail(self, calls: list[Call], error: BaseException) -> None:
         calls = [call for call in calls if call.is_waiting]

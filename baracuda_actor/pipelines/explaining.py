@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from baracuda_actor.pipelines.graph import Node
 from baracuda_actor.pipelines.lowering import plan_of
-from baracuda_actor.pipelines.replay import Replay
 from baracuda_actor.pipelines.run import Run
 from baracuda_actor.pipelines.schedule import Schedule
 from baracuda_protocol import Linear
@@ -32,11 +31,6 @@ def explain(name: str, graphs: Sequence["Compiled"], device: str, format: str) -
         return "\n\n".join("\n".join(_text(name, one, on_gpu)) for one in graphs)
     lines = (line for i, one in enumerate(graphs) for line in _dot(f"g{i}", name, one, on_gpu))
     return "\n".join(["digraph {", "node [shape=box];", *lines, "}"])
-
-
-def _stages(compiled: "Compiled") -> list[Run | Node]:
-    stages = [compiled.post] if isinstance(compiled.post, Replay) else compiled.post.stages
-    return [one.run if isinstance(one, Replay) else one for one in stages]
 
 
 def _handed_on(run: Run) -> Iterator[tuple[int, int]]:
@@ -85,7 +79,7 @@ def _statement(node: Node) -> str:
 
 
 def _text(name: str, compiled: "Compiled", on_gpu: bool) -> Iterator[str]:
-    graph, stages = compiled.trace.graph, _stages(compiled)
+    graph, stages = compiled.trace.graph, compiled.post.parts()
     steps = sum(len(one.schedule.tasks) if isinstance(one, Run) else 1 for one in stages)
     yield _title(name, compiled)
     yield f"  {len(graph.nodes)} ops traced, {steps} steps run, {len(graph.weights)} weights bound"
@@ -118,7 +112,7 @@ def _dot(prefix: str, name: str, compiled: "Compiled", on_gpu: bool) -> Iterator
     for one in compiled.trace.graph.arguments:
         yield f"{writers[one.handle]} [shape=ellipse, label={_quoted(_type(one))}];"
     names = (f"{prefix}_{index}" for index in itertools.count())
-    for stage in _stages(compiled):
+    for stage in compiled.post.parts():
         if isinstance(stage, Node):
             yield from _box(next(names), stage, [], writers)
             continue

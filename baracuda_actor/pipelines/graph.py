@@ -50,11 +50,6 @@ class Graph(NamedTuple):
     nodes: tuple[Node, ...]
     outputs: tuple[Operand, ...]
 
-    def storages(self) -> int:
-        """One more than the highest number in use."""
-        results = (result.handle for node in self.nodes for result in node.results)
-        return max((*(x.handle for x in self.arguments), *self.weights, *results), default=-1) + 1
-
     def state(self) -> list[int]:
         """The arguments and weights that it writes."""
         outside = {argument.handle for argument in self.arguments} | self.weights.keys()

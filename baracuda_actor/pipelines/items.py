@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_actor.moving import host_array
 from baracuda_actor.pipelines.trees import FLAGS, Structure, flatten
 from baracuda_actor.tensor import Tensor
-from baracuda_actor.transfers import host_array
 
 _NUMBERS = (int, float, complex, np.number, np.bool)
 _RESULT_CONSTANTS = FLAGS | {int, float, complex}

@@ -3,14 +3,16 @@
 import os
 from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from baracuda_actor.pipelines import saving, streaming
+from baracuda_actor.host import Host, Poster
+from baracuda_actor.pipelines import saving
+from baracuda_actor.pipelines.aliases import Aliases
 from baracuda_actor.pipelines.graph import Trace
-from baracuda_actor.pipelines.replay import Aliases, Replay
-from baracuda_actor.pipelines.stages import Stages, has_functions
+from baracuda_actor.pipelines.mapping import PipelineFlow
+from baracuda_actor.pipelines.streaming import Stream
 from baracuda_actor.pipelines.tracer import Example
 from baracuda_actor.pipelines.trees import Structure, flatten, unflatten
 from baracuda_actor.tensor import Tensor
@@ -19,14 +21,11 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import as_number
 from baracuda_protocol.layout import Layout
 
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
-
 
 class Compiled(NamedTuple):
     trace: Trace
     aliases: Aliases
-    post: Replay | Stages
+    post: Poster
 
 
 class Pipeline:
@@ -34,12 +33,12 @@ class Pipeline:
     `MailboxFullError`.
     """
 
-    def __init__(self, owner: "Dispatcher", function: Callable[..., Any]) -> None:
+    def __init__(self, owner: Host, function: Callable[..., Any], lane: int | None = None) -> None:
         if not callable(function):
             raise InvalidRequestError(f"expected a function, not {type(function).__name__}")
         self._owner = owner
         self._function = function
-        self._lane = next(owner.pipeline_lanes)
+        self._lane = next(owner.pipeline_lanes) if lane is None else lane
         self._cache = OrderedDict[Hashable, Compiled]()
         self._reserved = 0
         """How many more layouts the cache holds, for the sizes of a batched function."""
@@ -51,7 +50,7 @@ class Pipeline:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         owner = self._owner
-        owner.lanes.check_open()
+        owner.check_open()
         if owner.tracer is not None:
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
@@ -70,16 +69,15 @@ class Pipeline:
         owner = self._owner
         with owner.tracing() as tracer:
             trace = tracer.trace(self._function, structure, examples)
-        kind = Stages if has_functions(trace.graph) else Replay
-        post = kind(owner, self._lane, self.__name__, trace.graph)
-        if len(self._cache) >= owner.settings.pipeline_cache_size + self._reserved:
+        post = owner.compile(self.__name__, self._lane, trace.graph)
+        if len(self._cache) >= owner.pipeline_cache_size + self._reserved:
             self._cache.popitem(last=False)
         compiled = self._cache[key] = Compiled(trace, Aliases(trace.graph), post)
         return compiled
 
     def _compiled_like(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compiled:
         """A NumPy array stands for the tensor that uploading it would give."""
-        self._owner.lanes.check_open()
+        self._owner.check_open()
         leaves: list[Any] = []
         structure = flatten((args, kwargs), leaves)
         return self._compiled(structure, list(map(_example_of, leaves)))
@@ -107,18 +105,21 @@ class Pipeline:
         An item that is a tuple holds several arguments. Up to `max_in_flight` items are between
         the source and the caller at once. With `return_exceptions`, an item's error is yielded.
         """
-        return streaming.stream(
-            self._owner, self, self._lane, source, max_in_flight, return_exceptions
-        )
+        flow = PipelineFlow(self._owner, self, self._lane, source, max_in_flight, return_exceptions)
+        return Stream(flow)
 
     async def save(self, path: str | os.PathLike[str], *examples: Any) -> None:
         """Writes one file, with the weights and a graph for each example.
 
         An example is one argument, or a tuple of them. `Service.load_pipeline` reads the file.
         """
+        await saving.save(self._owner, path, self.__name__, self._traces(examples))
+
+    def _traces(self, examples: Sequence[Any]) -> list[Trace]:
+        """With no examples, those of the layouts that it has been called with."""
         calls = [one if type(one) is tuple else (one,) for one in examples]
         found = [self._compiled_like(args, {}) for args in calls] or list(self._cache.values())
-        await saving.save(self._owner, path, self.__name__, [one.trace for one in found])
+        return [one.trace for one in found]
 
 
 def _example_of(leaf: object) -> Example:

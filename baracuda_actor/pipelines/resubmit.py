@@ -1,8 +1,9 @@
 """Turns a graph back into requests, which is how a saved one is traced again."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from baracuda_actor.host import Host
 from baracuda_actor.pipelines.graph import Graph
 from baracuda_actor.pipelines.traced import TracedNumber
 from baracuda_actor.pipelines.tracer import view_of
@@ -10,11 +11,8 @@ from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Full
 from baracuda_protocol.operand import Number, Operand
 
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
 
-
-def resubmit(owner: "Dispatcher", graph: Graph, arguments: Sequence[Any]) -> list[Tensor]:
+def resubmit(owner: Host, graph: Graph, arguments: Sequence[Any]) -> list[Tensor]:
     """The graph's outputs, inside a trace, for arguments that are laid out as its own are.
 
     Their offsets may differ. An enclosing pipeline may also pass Python's numbers.
@@ -34,7 +32,7 @@ def resubmit(owner: "Dispatcher", graph: Graph, arguments: Sequence[Any]) -> lis
 class _Storages:
     """The tensor that stands for each storage of a graph, and how far its offsets move."""
 
-    def __init__(self, owner: "Dispatcher", graph: Graph) -> None:
+    def __init__(self, owner: Host, graph: Graph) -> None:
         self._owner = owner
         self._weights = graph.weights
         self._places: dict[int, tuple[Operand, int]] = {}

@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio.to_thread
 
 from baracuda_actor._lane import Handle
+from baracuda_actor.host import Host
 from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.resubmit import resubmit
 from baracuda_actor.pipelines.saved import container, weights
@@ -21,14 +22,9 @@ from baracuda_actor.pipelines.trees import flatten, unflatten
 from baracuda_actor.staging import Array
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
 
-
-async def save(
-    owner: "Dispatcher", path: str | os.PathLike[str], name: str, traces: list[Trace]
-) -> None:
-    owner.lanes.check_open()
+async def save(owner: Host, path: str | os.PathLike[str], name: str, traces: list[Trace]) -> None:
+    owner.check_open()
     target = Path(path)
     if not traces:
         raise InvalidRequestError(
@@ -54,9 +50,9 @@ def _encode(
         raise InvalidRequestError(f"cannot save {name}: {error}") from None
 
 
-async def load(owner: "Dispatcher", path: str | os.PathLike[str]) -> Callable[..., Any]:
+async def load(owner: Host, path: str | os.PathLike[str]) -> Callable[..., Any]:
     """A function for a pipeline to trace. The whole file is checked before anything is uploaded."""
-    owner.lanes.check_open()
+    owner.check_open()
     document, traces, arrays = await anyio.to_thread.run_sync(_read, Path(path))
     handles = await weights.upload(owner, arrays)
     pairs = zip(traces, document.graphs, strict=True)
@@ -76,7 +72,7 @@ def _bound(trace: Trace, saved: SavedGraph, handles: Mapping[str, Handle]) -> Tr
     return trace._replace(graph=trace.graph._replace(weights=bound))
 
 
-def _function_of(owner: "Dispatcher", name: str, traces: Sequence[Trace]) -> Callable[..., Any]:
+def _function_of(owner: Host, name: str, traces: Sequence[Trace]) -> Callable[..., Any]:
     served: dict[str, Trace] = {}
     for one in traces:
         served.setdefault(signature(*unflatten(one.arguments, iter(one.graph.arguments))), one)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio.to_thread
 import numpy as np
 
+from baracuda_actor.host import Host
 from baracuda_actor.pipelines.items import results_apart
 from baracuda_actor.pipelines.tracer import view_of
 from baracuda_actor.pipelines.trees import Structure, unflatten
@@ -18,9 +19,6 @@ from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.in_place import Assign
 from baracuda_protocol.layout import Layout
-
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
 
 _T = TypeVar("_T")
 
@@ -67,7 +65,7 @@ def bucket_of(leaves: Sequence[Array | Tensor], buckets: Sequence[int]) -> int |
     return next(bucket for bucket in buckets if bucket >= length)
 
 
-async def stack(owner: "Dispatcher", kind: Kind, items: Sequence[Sequence[Any]], size: int) -> Any:
+async def stack(owner: Host, kind: Kind, items: Sequence[Sequence[Any]], size: int) -> Any:
     """The `(args, kwargs)` of a batch. Its spare rows repeat an item: zeros may be bad data."""
     padded = [*items, *[items[-1]] * (size - len(items))]
     tensors = []
@@ -90,14 +88,14 @@ def _stack_arrays(column: Column, rows: Sequence[Array]) -> Array:
     return batch
 
 
-async def _stack_tensors(owner: "Dispatcher", column: Column, rows: Sequence[Tensor]) -> Tensor:
+async def _stack_tensors(owner: Host, column: Column, rows: Sequence[Tensor]) -> Tensor:
     batch: Tensor = await owner.send(Zeros((len(rows), *column.shape), dtype=column.dtype))
     for place, row in enumerate(rows):
         await owner.send(Assign(_part(batch, place, row.shape), row))
     return batch
 
 
-async def split(owner: "Dispatcher", kind: Kind, count: int, results: Any) -> Sequence[Any]:
+async def split(owner: Host, kind: Kind, count: int, results: Any) -> Sequence[Any]:
     """The results of each of the first `count` items, which share no memory."""
     structure, tensors = results_apart(results)
     if any(column.is_tensor for column in kind.columns):
@@ -114,7 +112,7 @@ async def _array_rows(tensor: Tensor, count: int) -> list[Array]:
     return await _copying(array.nbytes, lambda: [array[i, ...].copy() for i in range(count)])
 
 
-async def _tensor_rows(owner: "Dispatcher", tensor: Tensor, count: int) -> list[Tensor]:
+async def _tensor_rows(owner: Host, tensor: Tensor, count: int) -> list[Tensor]:
     await tensor
     rows = [await owner.send(Clone(_part(tensor, i, tensor.shape[1:]))) for i in range(count)]
     return [await row for row in rows]

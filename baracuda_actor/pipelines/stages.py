@@ -10,6 +10,7 @@ from baracuda_actor.pipelines.graph import Graph, Node
 from baracuda_actor.pipelines.passes.numbering import new_storages
 from baracuda_actor.pipelines.passes.prune import drop_dead
 from baracuda_actor.pipelines.replay import Replay
+from baracuda_actor.pipelines.run import Run
 from baracuda_actor.pipelines.tracer import foreign, view_of
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Zeros
@@ -30,13 +31,16 @@ class Stages:
     def __init__(self, owner: "Dispatcher", lane: int, name: str, graph: Graph) -> None:
         self._owner = owner
         self._graph = graph
-        self.stages = [
+        self._stages = [
             one if isinstance(one, Node) else Replay(owner, lane, name, one) for one in _cut(graph)
         ]
         self._commands = Counter(
             lane if isinstance(one, Replay) else _function_of(one).route.home_first
-            for one in self.stages
+            for one in self._stages
         )
+
+    def parts(self) -> list[Run | Node]:
+        return [one.run if isinstance(one, Replay) else one for one in self._stages]
 
     def __call__(self, arguments: Sequence[Any]) -> list[Tensor]:
         if any(isinstance(x, Operand) and x.owner is not self._owner for x in arguments):
@@ -44,7 +48,7 @@ class Stages:
         for lane, count in self._commands.items():
             self._owner.lanes.check_room(lane, count)
         values = {x.handle: v for x, v in zip(self._graph.arguments, arguments, strict=True)}
-        for stage in self.stages:
+        for stage in self._stages:
             if isinstance(stage, Replay):
                 graph = stage.run.graph
                 made, results = graph.outputs, stage([values[x.handle] for x in graph.arguments])

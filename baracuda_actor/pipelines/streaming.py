@@ -1,63 +1,37 @@
-"""Runs a pipeline over a source of host arrays.
+"""Works on the items of a source side by side, and gives their outcomes in order.
 
-One task reads the source and starts each item's uploads. Each item then has a task of its own,
-which calls the pipeline in its turn and downloads the results.
+One task reads the source and starts each item. Each item then has a task of its own.
 """
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from baracuda_actor._lane import Ticket
 from baracuda_actor.loops import Loop, Work
+from baracuda_actor.moving import Underway
 from baracuda_actor.pipelines.background import (
     ERRORS,
     FINAL_ERRORS,
+    Context,
     Flag,
-    call_and_fetch,
     why_cancelled,
     without_locals,
 )
-from baracuda_actor.pipelines.items import is_count, results_apart, take_apart
-from baracuda_actor.pipelines.recycling import Recycler
+from baracuda_actor.pipelines.items import is_count
 from baracuda_actor.pipelines.sources import END, Reader, Release, reader_of
-from baracuda_actor.pipelines.trees import unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import DeadlineError, InvalidRequestError
-
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
-
-
-def stream(
-    owner: "Dispatcher",
-    pipeline: Callable[..., Any],
-    lane: int,
-    source: Iterable[Any] | AsyncIterable[Any],
-    max_in_flight: int,
-    return_exceptions: bool,
-) -> AsyncIterator[Any]:
-    is_source = isinstance(source, Iterable | AsyncIterable) or hasattr(source, "__getitem__")
-    if not is_source or isinstance(source, Tensor | str):
-        raise InvalidRequestError(
-            f"map takes an iterable, or an async one, of host arrays, not {type(source).__name__}"
-        )
-    if not is_count(max_in_flight):
-        raise InvalidRequestError(f"max_in_flight must be 1 or more, not {max_in_flight!r}")
-    if not isinstance(return_exceptions, bool | np.bool):
-        raise InvalidRequestError(f"return_exceptions must be a bool, not {return_exceptions!r}")
-    owner.lanes.check_open()
-    return Stream(_Flow(owner, pipeline, lane, source, max_in_flight, return_exceptions))
 
 
 class Stream:
     """The tasks do not refer to this, so dropping it, as `break` does, can stop them."""
 
-    def __init__(self, flow: "_Flow") -> None:
+    def __init__(self, flow: "Flow") -> None:
         self._flow = flow
 
     def __aiter__(self) -> "Stream":
@@ -79,12 +53,12 @@ class Stream:
         self._flow.loop.call_soon(self._flow.stop)
 
 
-class _Flight:
+class Flight:
     """An item between the source and the caller."""
 
     def __init__(self, loop: Loop) -> None:
         self.arguments: tuple[Any, ...] = ()
-        self.uploads: list[Ticket] = []
+        self.uploads: list[Underway] = []
         self.released: Release | None = None
         """None if the uploads never held the item."""
         self.posted = Flag(loop)
@@ -95,24 +69,28 @@ class _Flight:
         self.is_last = False
         """Whether its outcome is raised."""
 
+    def release(self) -> None:
+        self.arguments = ()
+        while self.uploads:
+            self.uploads.pop().give_up()
+        if self.released is not None:
+            self.released.set()
 
-class _Flow:
+
+class Flow(ABC):
     def __init__(
         self,
-        owner: "Dispatcher",
-        pipeline: Callable[..., Any],
-        lane: int,
+        context: Context,
         source: Iterable[Any] | AsyncIterable[Any],
         limit: int,
         return_exceptions: bool,
     ) -> None:
-        self.loop = owner.lanes.waits.loop
-        self._lanes, self._transfers = owner.lanes, owner.transfers
-        self._pipeline, self._lane = pipeline, lane
+        _check(source, limit, return_exceptions)
+        context.check_open()
+        self.loop, self._context = context.loop, context
         self._source = source
         self._limit, self._return_exceptions = limit, return_exceptions
-        self._arrays = Recycler(limit)
-        self._flights = deque[_Flight]()
+        self._flights = deque[Flight]()
         self._turn: Flag | None = None
         """The `posted` of the newest item that has a task."""
         self._released: Release | None = None
@@ -124,16 +102,24 @@ class _Flow:
         """Whether it posts no more calls."""
         self._is_stopped = False
 
+    @abstractmethod
+    async def _start(self, flight: Flight, args: tuple[Any, ...], is_wanted_back: bool) -> None:
+        """Sets the flight's arguments. If the source wants the item back, it must get a copy."""
+
+    @abstractmethod
+    async def _results(self, flight: Flight) -> Any:
+        """Runs in the item's turn, which lasts until the flight is `posted`."""
+
     async def take(self) -> Any:
         if not self.loop.is_current():
-            self._lanes.raise_refusal()
+            self._context.check_open()
         if self._cancel_feed is None and not self._is_stopped:
-            self._lanes.check_open()
+            self._context.check_open()
             self._cancel_feed = self._spawn(self._feed)
         while not (self._flights and self._flights[0].is_done):
             if self._is_stopped or not self._tasks:
                 raise StopAsyncIteration
-            with self._lanes.waits.deadlines.enforce():
+            with self._context.deadlines.enforce():
                 await self._progressed.wait_anew()
         flight = self._flights.popleft()
         self._taken.set()
@@ -157,7 +143,7 @@ class _Flow:
                 flight.cancel()
 
     async def wait_for_tasks(self) -> None:
-        with contextlib.suppress(DeadlineError), self._lanes.waits.deadlines.enforce():
+        with contextlib.suppress(DeadlineError), self._context.deadlines.enforce():
             while self._tasks:
                 await self._progressed.wait_anew()
 
@@ -182,19 +168,26 @@ class _Flow:
         except ERRORS as error:
             self._append_error(error, is_last=True)
         except BaseException:
-            self._append_error(why_cancelled(self._lanes), is_last=True)
+            self._append_error(why_cancelled(self._context), is_last=True)
             raise
 
     async def _feed_one(self, reader: Reader) -> bool:
         """Says whether to go on."""
         while len(self._flights) >= self._limit:
             await self._taken.wait_anew()
-        if self._is_halted or (item := await reader.read(self._released)) is END or self._is_stopped:
+        if (
+            self._is_halted
+            or (item := await reader.read(self._released)) is END
+            or self._is_stopped
+        ):
             return False
-        flight = _Flight(self.loop)
+        flight = Flight(self.loop)
         try:
-            await self._start_uploads(flight, item, reader.may_reuse)
-        except ERRORS as error:
+            await self._start(flight, item if type(item) is tuple else (item,), reader.may_reuse)
+        except BaseException as error:
+            flight.release()
+            if not isinstance(error, ERRORS):
+                raise
             is_last = self._ends_stream(error)
             self._append_error(without_locals(error), is_last)
             return not is_last
@@ -203,79 +196,53 @@ class _Flow:
         self._turn, self._released = flight.posted, flight.released
         return True
 
-    async def _start_uploads(self, flight: _Flight, item: Any, is_wanted_back: bool) -> None:
-        structure, leaves = take_apart(item if type(item) is tuple else (item,), {})
+    async def _fly(self, flight: Flight, turn: Flag | None) -> None:
         try:
-            for place, leaf in enumerate(leaves):
-                if isinstance(leaf, np.ndarray):
-                    released = Release(self.loop)
-                    let_go = released.early.set if is_wanted_back else None
-                    leaves[place], ticket = await self._transfers.start_upload(leaf, let_go)
-                    if ticket is not None:
-                        flight.uploads.append(ticket)
-                        flight.released = released
-        except BaseException:
-            self._release(flight)
-            raise
-        flight.arguments, _ = unflatten(structure, iter(leaves))
-
-    def _release(self, flight: _Flight) -> None:
-        flight.arguments = ()
-        while flight.uploads:
-            self._lanes.waits.give_up(flight.uploads.pop())
-        if flight.released is not None:
-            flight.released.set()
-
-    async def _fly(self, flight: _Flight, turn: Flag | None) -> None:
-        try:
-            flight.outcome = await self._results(flight, turn)
+            flight.outcome = await self._in_turn(flight, turn)
         except ERRORS as error:
             flight.outcome, flight.is_last = without_locals(error), self._ends_stream(error)
         except BaseException:
-            flight.outcome, flight.is_last = why_cancelled(self._lanes), True
+            flight.outcome, flight.is_last = why_cancelled(self._context), True
             raise
         finally:
             self._is_halted |= flight.is_last
             flight.is_done = True
-            self._release(flight)
+            flight.release()
             flight.posted.set()
 
-    async def _results(self, flight: _Flight, turn: Flag | None) -> Any:
+    async def _in_turn(self, flight: Flight, turn: Flag | None) -> Any:
         # Posted any sooner, the call would hold up the other pipelines of its stream.
-        for ticket in flight.uploads:
-            await self._lanes.waits.settled(ticket)
+        failures = [await upload.end() for upload in flight.uploads]
         if flight.released is not None:
             flight.released.set()
         if turn is not None:
             await turn.wait()
         if self._is_halted:
-            raise why_cancelled(self._lanes)
-        for failure in filter(None, [ticket.failure for ticket in flight.uploads]):
+            raise why_cancelled(self._context)
+        for failure in filter(None, failures):
             raise failure.error()
-        post = partial(self._post, flight)
-        return await call_and_fetch(self._lanes, self._lane, post, self._download)
-
-    async def _download(self, results: Any) -> Any:
-        structure, leaves = results_apart(results)
-        arrays = [await leaf.numpy(out=self._arrays.empty(leaf.layout)) for leaf in leaves]
-        return unflatten(structure, iter(arrays))
-
-    def _post(self, flight: _Flight) -> Any:
-        results = self._pipeline(*flight.arguments)
-        self._release(flight)
-        # With no results an error goes to the state, where the next call would inherit it.
-        if results_apart(results)[1]:
-            flight.posted.set()
-        return results
+        return await self._results(flight)
 
     def _append_error(self, error: BaseException, is_last: bool) -> None:
         if not self._is_stopped:
-            flight = _Flight(self.loop)
+            flight = Flight(self.loop)
             flight.outcome, flight.is_last, flight.is_done = error, is_last, True
             self._flights.append(flight)
             self._progressed.set()
 
     def _ends_stream(self, error: BaseException) -> bool:
-        deadline = self._lanes.waits.deadlines.current()
+        deadline = self._context.deadlines.current()
         is_late = deadline is not None and deadline.remaining() <= 0
         return is_late or not self._return_exceptions or isinstance(error, FINAL_ERRORS)
+
+
+def _check(source: object, max_in_flight: object, return_exceptions: object) -> None:
+    is_source = isinstance(source, Iterable | AsyncIterable) or hasattr(source, "__getitem__")
+    if not is_source or isinstance(source, Tensor | str):
+        raise InvalidRequestError(
+            f"map takes an iterable, or an async one, of host arrays, not {type(source).__name__}"
+        )
+    if not is_count(max_in_flight):
+        raise InvalidRequestError(f"max_in_flight must be 1 or more, not {max_in_flight!r}")
+    if not isinstance(return_exceptions, bool | np.bool):
+        raise InvalidRequestError(f"return_exceptions must be a bool, not {return_exceptions!r}")

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from baracuda_actor._lane import Handle
+from baracuda_actor.host import Host
 from baracuda_actor.pipelines.graph import Graph
 from baracuda_actor.pipelines.tracer import view_of
 from baracuda_actor.staging import Array
@@ -14,9 +15,6 @@ from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Clone, dtypes
 from baracuda_protocol.layout import ALIGNMENT, Layout
 from baracuda_protocol.operand import Operand
-
-if TYPE_CHECKING:
-    from baracuda_actor.dispatcher import Dispatcher
 
 
 class Span(NamedTuple):
@@ -66,16 +64,14 @@ def _covering_bytes(bits: Sequence[range]) -> tuple[int, int]:
     return start // 8, -(-end // 8)
 
 
-def snapshot(
-    owner: "Dispatcher", graphs: Sequence[Graph], spans: Mapping[int, Span]
-) -> dict[int, Tensor]:
+def snapshot(owner: Host, graphs: Sequence[Graph], spans: Mapping[int, Span]) -> dict[int, Tensor]:
     """Each span as a tensor. State is cloned with no wait between, so no call can come between."""
     state = {g.weights[key].storage for g in graphs for key in g.state() if key in g.weights}
     views = {storage: _bytes_of(owner, span) for storage, span in spans.items()}
     return {key: owner.submit(Clone(x)) if key in state else x for key, x in views.items()}
 
 
-def _bytes_of(owner: "Dispatcher", span: Span) -> Tensor:
+def _bytes_of(owner: Host, span: Span) -> Tensor:
     layout = Layout((span.end - span.start,), (1,), dtypes.named("uint8"), span.start)
     return view_of(Operand(layout, span.handle, owner), layout)
 
@@ -87,7 +83,7 @@ async def download(span: Span, tensor: Tensor) -> Array:
     return array
 
 
-async def upload(owner: "Dispatcher", arrays: dict[str, Array]) -> dict[str, Handle]:
+async def upload(owner: Host, arrays: dict[str, Array]) -> dict[str, Handle]:
     """Empties `arrays` as it goes."""
     handles = {}
     try:
