@@ -1,7 +1,11 @@
 """An actor-based asynchronous GPU execution service."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from baracuda_actor import ops
 from baracuda_actor.actor import Actor
+from baracuda_actor.deployment import Deployed
 from baracuda_actor.observe.health import Health
 from baracuda_actor.observe.metrics import PrometheusCollector
 from baracuda_actor.observe.statistics import Statistics
@@ -27,6 +31,27 @@ from baracuda_protocol.errors import (
     WorkerLostError,
 )
 
+if TYPE_CHECKING:
+    from baracuda_actor.pool.pool import Pool
+    from baracuda_actor.pool.settings import PoolSettings
+    from baracuda_actor.remote.connecting import connect
+    from baracuda_actor.remote.session import Session
+
+_ON_FIRST_USE = {
+    "Pool": "pool.pool",
+    "PoolSettings": "pool.settings",
+    "Session": "remote.session",
+    "connect": "remote.connecting",
+}
+"""Building the wire's messages takes time that a lone service need not spend."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+
+
 __all__ = [
     "Actor",
     "ActorSettings",
@@ -34,6 +59,7 @@ __all__ = [
     "Batched",
     "CompileError",
     "DeadlineError",
+    "Deployed",
     "DeviceFaultError",
     "Health",
     "IndexOutOfRangeError",
@@ -42,14 +68,18 @@ __all__ = [
     "MailboxFullError",
     "OutOfMemoryError",
     "Pipeline",
+    "Pool",
+    "PoolSettings",
     "PrometheusCollector",
     "Service",
     "ServiceClosedError",
+    "Session",
     "Settings",
     "Statistics",
     "Tensor",
     "WorkerLostError",
     "blocking",
+    "connect",
     "elementwise",
     "kernel",
     "op",

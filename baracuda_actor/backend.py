@@ -58,6 +58,9 @@ class Backend(Protocol):
     def pin(self, size: int) -> tuple[int, Callable[[], None]]:
         """New pinned memory: its address, and a function that frees it from any thread."""
 
+    def register(self, address: int, size: int) -> Callable[[], None]:
+        """Pins memory that is mapped already. Gives a function that undoes it from any thread."""
+
     def describe_fault(self, code: int) -> str: ...
 
     def call_error(self, name: str, code: int) -> BaracudaError:

@@ -47,7 +47,8 @@ class Frontend(Creation):
 
     async def load_pipeline(self, path: str | os.PathLike[str]) -> Pipeline:
         """The pipeline that `Pipeline.save` wrote, with its weights on this device."""
-        return Pipeline(self._running(), await saving.load(self._running(), path))
+        function, _ = await saving.load(owner := self._running(), path)
+        return Pipeline(owner, function)
 
     def batched(
         self,

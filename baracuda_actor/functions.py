@@ -15,7 +15,6 @@ from baracuda_actor.topology import Route
 from baracuda_protocol import Clone, dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.operand import Number
 from baracuda_protocol.rules import layouts_of
 
 if TYPE_CHECKING:
@@ -93,7 +92,7 @@ class Apply(SelfPlanned):
 
     def _store(self, array: Any, layout: Layout, to: int, backend: Backend, lane: int) -> object:
         with user_code():
-            foreign = receive(array, backend, lane)
+            foreign = receive(array, backend.device, backend.stream(lane))
         if foreign.stream is not None:
             backend.follow_stream(foreign.stream, lane)
         if (foreign.layout.shape, foreign.layout.dtype) != (layout.shape, layout.dtype):
@@ -144,5 +143,4 @@ class Function:
 
     def _shareable(self, tensor: Tensor) -> Any:
         dtypes.require(tensor.dtype, dtypes.ALL, "a function's argument")
-        is_unfit = min(tensor.strides, default=0) < 0 or isinstance(tensor, Number)
-        return self._owner.submit(Clone(tensor)) if is_unfit else tensor
+        return self._owner.submit(Clone(tensor)) if min(tensor.strides, default=0) < 0 else tensor

@@ -41,14 +41,35 @@ class Foreign(NamedTuple):
     """A stream whose work must still be waited for."""
 
 
-def device_of(backend: Backend) -> tuple[int, int]:
-    kind, _, ordinal = backend.device.partition(":")
+def device_of(device: str) -> tuple[int, int]:
+    kind, _, ordinal = device.partition(":")
     return (_CPU, 0) if kind == "cpu" else (_CUDA, int(ordinal))
 
 
-def receive(array: Any, backend: Backend, lane: int) -> Foreign:
-    """Asks for an array's memory, in such a way that the lane's stream follows its writes."""
-    kind, _ = device_of(backend)
+def dlpack_type(dtype: dtypes.DType) -> tuple[int, int]:
+    if dtypes.name_of(dtype) in dtypes.NIBBLES:
+        raise BufferError("4-bit values cannot be shared; `cast` them")
+    return _TYPE_CODES[dtypes.name_of(dtype)] or 0, dtypes.bits(dtype)
+
+
+def array_interface(device: str, layout: Layout) -> dict[str, Any]:
+    """All of `__cuda_array_interface__` but its data."""
+    if device_of(device)[0] != _CUDA:
+        raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+    if layout.dtype.isbuiltin != 1:
+        raise BufferError(f"only DLPack can describe {layout.dtype}")
+    strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+    return {
+        "version": 3,
+        "shape": layout.shape,
+        "typestr": layout.dtype.str,
+        "strides": None if layout.is_contiguous else strides,
+    }
+
+
+def receive(array: Any, device: str, stream: int) -> Foreign:
+    """Asks for an array's memory, in such a way that the stream follows its writes."""
+    kind, _ = device_of(device)
     if isinstance(array, np.ndarray) and np.ma.is_masked(array):
         raise InvalidRequestError("the array has masked values; use its `filled()`")
     if kind == _CPU and isinstance(array, np.ndarray | np.generic):
@@ -57,16 +78,16 @@ def receive(array: Any, backend: Backend, lane: int) -> Foreign:
     if hasattr(array, "__dlpack_device__"):
         theirs, number = map(int, array.__dlpack_device__())
         place = _PLACES.get(theirs, f"a device of DLPack's type {theirs}").format(number)
-        if place != backend.device:
+        if place != device:
             raise InvalidRequestError(
-                f"the array is on {place}, and the service on {backend.device}; "
+                f"the array is on {place}, and the service on {device}; "
                 "`await gpu.upload(array)` copies from the host"
             )
-        return _from_dlpack(array, backend.stream(lane) or None)
+        return _from_dlpack(array, stream or None)
     if kind == _CUDA and hasattr(array, "__cuda_array_interface__"):
         interface = array.__cuda_array_interface__
         return _from_interface(array, interface, np.dtype(interface["typestr"]))
-    raise InvalidRequestError(f"a {type(array).__name__} is not an array on {backend.device}")
+    raise InvalidRequestError(f"a {type(array).__name__} is not an array on {device}")
 
 
 def _from_dlpack(array: Any, stream: int | None) -> Foreign:
@@ -122,14 +143,16 @@ class Interop:
         self._arrival = no_work(FromDlpack())
 
     def device(self) -> tuple[int, int]:
-        return device_of(self._lanes.backend)
+        return device_of(self._owner.device)
 
     def borrow(self, array: Any) -> Tensor:
         if isinstance(array, Tensor) and array.owner is self._owner:
             return array
         lanes, lane = self._lanes, self._lanes.topology.imports
         lanes.check_room(lane)
-        lender, address, layout, stream = receive(array, lanes.backend, lane)
+        lender, address, layout, stream = receive(
+            array, self._owner.device, lanes.backend.stream(lane)
+        )
         program = self._arrival
         if stream is not None:
             wait = partial(_follow, stream, lanes.backend, lane)
@@ -141,32 +164,20 @@ class Interop:
         return Tensor(layout._replace(offset=skipped // layout.dtype.itemsize), handle, self._owner)
 
     def capsule(self, tensor: Tensor, stream: Any, versioned: bool) -> object:
-        name, read_only = dtypes.name_of(tensor.dtype), is_read_only(tensor)
-        if min(tensor.strides, default=0) < 0 or name in dtypes.NIBBLES:
-            raise BufferError(
-                "negative strides and 4-bit values cannot be shared; `clone` or `cast`"
-            )
+        dtype, read_only = dlpack_type(tensor.dtype), is_read_only(tensor)
+        if min(tensor.strides, default=0) < 0:
+            raise BufferError("negative strides cannot be shared; `clone` the tensor")
         if read_only and not versioned:
             raise BufferError("only version 1 of DLPack can say that the tensor is read-only")
         loan = self._lend(tensor, any_stream=stream not in _DEFAULT_STREAMS)
-        dtype = (_TYPE_CODES[name] or 0, dtypes.bits(tensor.dtype))
         layout = (loan.address + tensor.layout.byte_offset, self.device(), dtype, tensor.shape)
         return _lane.to_dlpack(loan, *layout, tensor.strides, versioned, read_only)
 
     def interface(self, tensor: Tensor) -> tuple[Loan, dict[str, Any]]:
-        if self.device()[0] != _CUDA:
-            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
-        if tensor.dtype.isbuiltin != 1:
-            raise BufferError(f"only DLPack can describe {tensor.dtype}")
-        loan, layout = self._lend(tensor, any_stream=True), tensor.layout
-        strides = tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
-        return loan, {
-            "version": 3,
-            "shape": tensor.shape,
-            "typestr": tensor.dtype.str,
-            "strides": None if layout.is_contiguous else strides,
-            "data": (loan.address + layout.byte_offset if layout.size else 0, is_read_only(tensor)),
-        }
+        interface = array_interface(self._owner.device, layout := tensor.layout)
+        loan = self._lend(tensor, any_stream=True)
+        address = loan.address + layout.byte_offset if layout.size else 0
+        return loan, interface | {"data": (address, is_read_only(tensor))}
 
     def _lend(self, tensor: Tensor, *, any_stream: bool) -> Loan:
         """A ready tensor is valid on every stream. Any thread may ask."""

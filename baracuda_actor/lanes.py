@@ -125,13 +125,14 @@ class Lanes:
         values: list[Any],
         sizes: tuple[int, ...] = (),
         *,
+        follows: tuple[Handle, ...] = (),
         see_out: bool = False,
     ) -> list[Handle]:
         """Posts a command that no one else knows of, and waits for it.
 
         With `see_out`, a caller that gives up still waits for one that has started.
         """
-        outputs = self.post(lane, program, inputs, values, sizes)
+        outputs = self.post(lane, program, inputs, values, sizes, follows)
         ticket = self.newest(lane)
         try:
             with self.waits.deadlines.enforce():

@@ -18,8 +18,6 @@ Work = Callable[[], Awaitable[None]]
 
 
 class Loop(Protocol):
-    """Calls back whenever a descriptor is readable, from its creation until `close`."""
-
     def is_current(self) -> bool: ...
 
     def has_ended(self) -> bool: ...
@@ -45,8 +43,13 @@ class Loop(Protocol):
         cancelled at once, it runs as far as its first wait.
         """
 
+    def watch(
+        self, descriptor: int, callback: Callable[[], None], *, writing: bool = False
+    ) -> Callable[[], None]:
+        """Calls back whenever it is readable, or writable. Gives a function that stops that."""
+
     def close(self) -> None:
-        """Also cancels the tasks that it has spawned."""
+        """Cancels the tasks that it has spawned."""
 
 
 class _AsyncioTask:
@@ -70,12 +73,10 @@ class _AsyncioTask:
 
 
 class AsyncioLoop:
-    def __init__(self, descriptor: int, on_readable: Callable[[], None]) -> None:
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._descriptor = descriptor
         self._woken = deque[Waiter]()
         self._tasks = set[_AsyncioTask]()
-        self._loop.add_reader(descriptor, on_readable)
 
     def is_current(self) -> bool:
         return asyncio._get_running_loop() is self._loop
@@ -121,14 +122,24 @@ class AsyncioLoop:
         spawned.task.add_done_callback(lambda _: self._tasks.discard(spawned))
         return spawned.cancel
 
+    def watch(
+        self, descriptor: int, callback: Callable[[], None], *, writing: bool = False
+    ) -> Callable[[], None]:
+        loop = self._loop
+        Context().run(loop.add_writer if writing else loop.add_reader, descriptor, callback)
+
+        def stop() -> None:
+            (loop.remove_writer if writing else loop.remove_reader)(descriptor)
+
+        return stop
+
     def close(self) -> None:
-        self._loop.remove_reader(self._descriptor)
         for spawned in () if self.has_ended() else list(self._tasks):
             spawned.cancel()
 
 
 class TrioLoop:
-    def __init__(self, descriptor: int, on_readable: Callable[[], None]) -> None:
+    def __init__(self) -> None:
         import trio
 
         self._trio = trio
@@ -137,16 +148,34 @@ class TrioLoop:
         self._tasks = set[trio.CancelScope]()
         # A system task, so that the service need not start and close in one task.
         self._has_ended = False
-        trio.lowlevel.spawn_system_task(self._watch, descriptor, on_readable)
+        trio.lowlevel.spawn_system_task(self._last_as_long_as_the_run)
 
-    async def _watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
+    async def _last_as_long_as_the_run(self) -> None:
         try:
             with self._scope:
-                while not self._scope.cancel_called:
-                    await self._trio.lowlevel.wait_readable(descriptor)
-                    on_readable()
+                await self._trio.sleep_forever()
         finally:
             self._has_ended = not self._scope.cancel_called
+
+    def watch(
+        self, descriptor: int, callback: Callable[[], None], *, writing: bool = False
+    ) -> Callable[[], None]:
+        lowlevel, is_wanted = self._trio.lowlevel, True
+
+        async def work() -> None:
+            while is_wanted:
+                await (lowlevel.wait_writable if writing else lowlevel.wait_readable)(descriptor)
+                if is_wanted:
+                    callback()
+
+        def stop() -> None:
+            nonlocal is_wanted
+            is_wanted = False
+            if not self._has_ended:
+                cancel()
+
+        cancel = self.spawn(work, isolated=True)
+        return stop
 
     def has_ended(self) -> bool:
         return self._has_ended
@@ -202,6 +231,5 @@ class TrioLoop:
             scope.cancel()
 
 
-def current_loop(descriptor: int, on_readable: Callable[[], None]) -> Loop:
-    kind = AsyncioLoop if asyncio._get_running_loop() else TrioLoop
-    return kind(descriptor, on_readable)
+def current_loop() -> Loop:
+    return AsyncioLoop() if asyncio._get_running_loop() else TrioLoop()

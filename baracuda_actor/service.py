@@ -14,6 +14,7 @@ import numpy as np
 
 from baracuda_actor import lifecycle
 from baracuda_actor.backend import check_device_name
+from baracuda_actor.deployment import Deployed
 from baracuda_actor.dispatcher import Dispatcher
 from baracuda_actor.frontend import Frontend
 from baracuda_actor.functions import Function
@@ -21,8 +22,10 @@ from baracuda_actor.observe.health import Health, health_of
 from baracuda_actor.observe.statistics import Statistics, statistics_of
 from baracuda_actor.observe.trace import tracing
 from baracuda_actor.pinned import pinned_bytes
+from baracuda_actor.registry import Registry
 from baracuda_actor.settings import Settings
 from baracuda_actor.staging import Array
+from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Topology
 from baracuda_actor.warmup import prepare_everywhere, run_once
 from baracuda_protocol import Empty
@@ -41,6 +44,7 @@ class Service(Frontend):
         self._device = device
         self.settings = Settings() if settings is None else Settings.model_validate(settings)
         self._dispatcher: Dispatcher | None = None
+        self._registry: Registry | None = None
         self._closed = False
         self._releasing: Future[None] | None = None
         self._transition = anyio.Lock(fast_acquire=True)
@@ -76,6 +80,7 @@ class Service(Frontend):
             if self._dispatcher is None:
                 dispatcher = await lifecycle.start(self._device, self._topology, self.settings)
                 self._dispatcher, self._device = dispatcher, dispatcher.device
+                self._registry = Registry(dispatcher)
         return self
 
     async def aclose(self) -> None:
@@ -91,6 +96,7 @@ class Service(Frontend):
                     try:
                         await lifecycle.drain(self._dispatcher, self.settings.close_timeout)
                     finally:
+                        self._names().clear()
                         self._releasing = lifecycle.stop(self._dispatcher)
                 if self._releasing is not None:
                     await anyio.to_thread.run_sync(self._releasing.result)
@@ -99,6 +105,11 @@ class Service(Frontend):
         if self._dispatcher is None:
             raise ServiceClosedError("the service has not started; use `async with` or `start()`")
         return self._dispatcher
+
+    def _names(self) -> Registry:
+        self._running()
+        assert self._registry is not None
+        return self._registry
 
     async def pinned_empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Array:
         """A NumPy array that `upload` and `Tensor.numpy(out=...)` copy with no staging.
@@ -147,6 +158,26 @@ class Service(Frontend):
             await lanes.drain()
         if lanes.group.fault or lanes.has_abandoned:
             raise lanes.supervisor.fault() or ServiceClosedError("the service closed first")
+
+    async def deploy(self, name: str, served: Callable[..., Any], *examples: Any) -> None:
+        """Gives a name to a pipeline, a batched function or a function of tensors.
+
+        It is compiled for the examples, each one argument or a tuple of them. In a pool's `setup`,
+        this offers it to the pool's clients.
+        """
+        await self._names().deploy(name, served, examples)
+
+    def deployed(self, name: str) -> Deployed:
+        """What has been deployed under a name, to be awaited with host arrays."""
+        return Deployed(self._names(), name)
+
+    async def share(self, name: str, tensor: Tensor | None) -> None:
+        """Keeps a tensor under a name, once it is ready. None lets go of it."""
+        await self._names().share(name, tensor)
+
+    async def shared(self, name: str) -> Tensor:
+        """The tensor itself, so that a write to it is seen by all who have it."""
+        return self._names().shared(name)
 
     def health(self) -> Health:
         """Whether the service is fit for more work, and if not, why. Any thread may ask."""

@@ -12,15 +12,22 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Operand
 
 if TYPE_CHECKING:
-    from baracuda_actor.interop import Interop
     from baracuda_actor.staging import Array
+
+
+class Exporter(Protocol):
+    """Shares a tensor's values with other libraries."""
+
+    def device(self) -> tuple[int, int]: ...
+    def capsule(self, tensor: "Tensor", stream: Any, versioned: bool) -> object: ...
+    def interface(self, tensor: "Tensor") -> tuple[object, dict[str, Any]]: ...
 
 
 class Owner(Protocol):
     """Whatever a tensor's handle means something to."""
 
     device: str
-    interop: "Interop"
+    interop: Exporter
     ready: Callable[["Tensor"], Generator[Any, None, "Tensor"]]
 
     def submit(self, request: messages.Request) -> Any: ...

@@ -11,7 +11,7 @@ import numpy as np
 
 from baracuda_actor._lane import Handle, Program, Ticket
 from baracuda_actor.failure import Failure
-from baracuda_actor.jobs import Programs
+from baracuda_actor.jobs import Programs, no_work
 from baracuda_actor.lanes import Lanes
 from baracuda_actor.moving import Mover, Underway, host_array
 from baracuda_actor.pinned import is_pinned
@@ -22,6 +22,7 @@ from baracuda_actor.staging import Array, Conveyor, Slots
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
 from baracuda_actor.waits import Waits
+from baracuda_actor.writes import check_writable
 from baracuda_protocol import Clone, Request, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import Layout
@@ -69,7 +70,9 @@ class Transfers(Mover):
         self._announced_upload = Program(Upload(), self._up.upload_and_tell, blocks=True)
         self._staged_download = Program(Download(), self._down.download, blocks=True)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
-        self._overwrite = _direct_copy(Upload(), lanes, self._at.upload, writes=1)
+        self._room = no_work(Upload())
+        self._staged_write = Program(Upload(), self._up.upload, blocks=True, writes=1)
+        self._direct_write = _direct_copy(Upload(), lanes, self._at.upload, writes=1)
         self._downloads = Programs(lambda lane: _direct_copy(Download(), lanes, lane))
 
     async def _upload(self, array: Array, dtype: DType, on_disk: bool) -> Tensor:
@@ -99,12 +102,24 @@ class Transfers(Mover):
         underway = _Underway(self._lanes.waits, self._lanes.newest(self._at.upload))
         return Tensor(layout, handle, self._owner), underway
 
-    async def upload_into(self, handle: Handle, pinned: Array) -> None:
-        """Writes the bytes of a pinned array over those at a handle. Any error goes there."""
-        await self._lanes.wait_for_room(self._at.upload)
-        announce_write(self._lanes.group, handle)
-        values = [pinned.ctypes.data, pinned.nbytes, pinned]
-        self._lanes.post(self._at.upload, self._overwrite, [handle], values, ())
+    def post_bytes(self, size: int, data: Array | None) -> Tensor:
+        """Uploads bytes that no one will change or, with none, only makes room for them."""
+        layout = Layout.dense((size,), dtypes.named("uint8")).checked()
+        if data is not None and (tensor := self._through_slot(data, layout)) is not None:
+            return tensor
+        program = self._room if data is None else self._staged_upload
+        (handle,) = self._lanes.post(self._at.upload, program, [], [data, layout.dtype], (size,))
+        return Tensor(layout, handle, self._owner)
+
+    def post_write(self, target: Tensor, data: Array) -> None:
+        """Uploads bytes over those of a tensor. They must stay as they are until that is ready."""
+        check_writable(target)
+        if is_pinned(data):
+            program, values = self._direct_write, [data.ctypes.data, data.nbytes, data]
+        else:
+            program, values = self._staged_write, [data, data.dtype]
+        announce_write(self._lanes.group, target.handle)
+        self._lanes.post(self._at.upload, program, [_start(target)], values, ())
 
     def _through_slot(self, array: Array, layout: Layout) -> Tensor | None:
         size = layout.nbytes

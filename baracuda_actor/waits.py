@@ -27,7 +27,8 @@ class Waits:
         self._refuse = refuse
         self._waiting = 0
         self._reaped: list[Any] = []
-        self._loop = current_loop(group.descriptor, self._on_signal)
+        self._loop = current_loop()
+        self._stop_watching = self._loop.watch(group.descriptor, self._on_signal)
         self._asyncio_loop = asyncio._get_running_loop() or NotImplemented
         self.deadlines = Deadlines(self._loop, self._expire)
         self._deadline = self.deadlines.innermost
@@ -144,6 +145,7 @@ class Waits:
 
     def close(self, failure: Failure) -> None:
         """After the group has stopped, ends every wait with this."""
+        self._stop_watching()
         self._loop.close()
         self._wake(self._group.abandon(failure))
 

@@ -64,6 +64,9 @@ class CpuBackend:
             raise OutOfMemoryError(f"no room for {size:,} bytes on the host") from error
         return ctypes.addressof(ctypes.c_char.from_buffer(memory)), memory.close
 
+    def register(self, address: int, size: int) -> Callable[[], None]:
+        return lambda: None
+
     def stream(self, lane: int) -> int:
         return 0
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from baracuda_actor._lane import Handle, Program
 from baracuda_actor.cpu.twin import runner_of
+from baracuda_actor.failure import user_code
 from baracuda_actor.pipelines.passes.boundary import Parameter
 from baracuda_actor.pipelines.run import Run
 from baracuda_protocol.fields import as_number
@@ -17,7 +18,8 @@ def graph_program(run: Run) -> Program:
     @cache
     def prepare() -> tuple[Handle | None, dict[int, int], list[Any]]:
         """The arena, the addresses that never change, and each node with its twin."""
-        schedule = run.schedule
+        with user_code():
+            schedule = run.schedule
         # A twin raises at bad data, so nothing after it runs and there is nothing to report.
         nodes = [node for node in schedule.graph.nodes if not isinstance(node.request, Report)]
         arena = run.allocate(schedule.arena_size) if run.allocate else None

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,13 @@ from cuda.bindings import driver
 
 from baracuda_actor import _lane
 from baracuda_actor.backend import OLDEST_CAPABILITY, OLDEST_CUDA
-from baracuda_actor.cuda import blas, capture, fft, foreign, solver  # noqa: F401 - for `emit`
+from baracuda_actor.cuda import blas, fft, foreign, solver  # noqa: F401 - for `emit`
 from baracuda_actor.cuda.driver import address_of, call, describe
 from baracuda_actor.cuda.graphs import GraphLinker
 from baracuda_actor.cuda.kernels import Kernels
 from baracuda_actor.cuda.libraries import Handles, load_libraries, nvtx_functions, status_error
 from baracuda_actor.cuda.linker import Linker
+from baracuda_actor.cuda.ordering import new_event, wait_for_others
 from baracuda_actor.pipelines.run import Run
 from baracuda_actor.program import Linked
 from baracuda_actor.settings import Settings
@@ -145,7 +146,7 @@ class CudaBackend:
             run,
             link,
             formats=run.formats(),
-            patience=self._patience if run.allocate else 0,
+            patience=self._patience if run.is_replayed else 0,
             blocks=any(node.request.family == "solver" for node in run.graph.nodes),
             checked=run.checks_data(),
             writes=len(run.state),
@@ -164,13 +165,13 @@ class CudaBackend:
     def pin(self, size: int) -> tuple[int, Callable[[], None]]:
         self.enter_thread()
         flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
-        address, context = int(call(driver.cuMemHostAlloc, size, flags)), self._context
+        address = int(call(driver.cuMemHostAlloc, size, flags))
+        return address, partial(_in_context, self._context, driver.cuMemFreeHost, address)
 
-        def free() -> None:
-            driver.cuCtxSetCurrent(context)
-            driver.cuMemFreeHost(address)
-
-        return address, free
+    def register(self, address: int, size: int) -> Callable[[], None]:
+        self.enter_thread()
+        call(driver.cuMemHostRegister, address, size, driver.CU_MEMHOSTREGISTER_PORTABLE)
+        return partial(_in_context, self._context, driver.cuMemHostUnregister, address)
 
     def describe_fault(self, code: int) -> str:
         return describe(code)
@@ -185,20 +186,12 @@ class CudaBackend:
         return foreign.array(self._ordinal, layout, address, owner)
 
     def follow_stream(self, stream: int, lane: int) -> None:
-        with _event() as event:
+        with new_event() as event:
             call(driver.cuEventRecord, event, stream)
             call(driver.cuStreamWaitEvent, self.stream(lane), event, 0)
 
     def wait_for_others(self, any_stream: bool) -> None:
-        # A consumer's own stream may have been destroyed by now, so it cannot be asked itself.
-        self.enter_thread()
-        with contextlib.suppress(BaracudaError), _event() as event:  # After a fault, nothing runs.
-            if any_stream:
-                with capture.exclusive:
-                    call(driver.cuCtxRecordEvent, self._context, event)
-            else:
-                call(driver.cuEventRecord, event, driver.CU_STREAM_LEGACY)
-            call(driver.cuEventSynchronize, event)
+        wait_for_others(self._context, any_stream=any_stream)
 
     def free(self, address: int) -> None:
         driver.cuMemFreeAsync(address, driver.CU_STREAM_PER_THREAD)
@@ -221,14 +214,9 @@ def _renewed(handles: Handles, generation: int) -> Handles:
     return handles
 
 
-@contextlib.contextmanager
-def _event() -> Iterator[Any]:
-    flags = driver.CUevent_flags
-    event = call(driver.cuEventCreate, flags.CU_EVENT_DISABLE_TIMING | flags.CU_EVENT_BLOCKING_SYNC)
-    try:
-        yield event
-    finally:
-        driver.cuEventDestroy(event)
+def _in_context(context: Any, function: Any, address: int) -> None:
+    driver.cuCtxSetCurrent(context)
+    function(address)
 
 
 def _architecture(gpu: Any) -> str:

@@ -1,6 +1,5 @@
 """Records calls as a CUDA graph, with any order between them, from one private stream."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,12 +7,10 @@ from cuda.bindings import driver
 
 from baracuda_actor.cuda.driver import call
 from baracuda_actor.cuda.libraries import status_error
+from baracuda_actor.cuda.ordering import capturing
 from baracuda_actor.program import Linked
 
 ATTEMPTS = 3
-
-exclusive = threading.Lock()
-"""Held during a capture, which a wait for the whole context would ruin."""
 
 
 class Step(NamedTuple):
@@ -41,7 +38,7 @@ def run(part: Linked) -> None:
 def capture(stream: int, steps: Sequence[Step]) -> Captured | None:
     """None if every attempt was ruined, as another thread does by synchronising the device."""
     for _ in range(ATTEMPTS):
-        with exclusive:
+        with capturing:
             recorded = _attempt(stream, steps)
         if recorded is not None:
             graph, nodes = recorded

@@ -19,7 +19,7 @@ from baracuda_actor.cuda.driver import address_of, call
 from baracuda_actor.cuda.kernels import Kernels
 from baracuda_actor.cuda.libraries import Handles
 from baracuda_actor.cuda.linker import Linker
-from baracuda_actor.failure import logger
+from baracuda_actor.failure import logger, user_code
 from baracuda_actor.pipelines.arena import aligned
 from baracuda_actor.pipelines.graph import Node
 from baracuda_actor.pipelines.lowering import operands_of, plan_of
@@ -46,8 +46,9 @@ class GraphLinker:
         self._kernels = kernels
         self._handles = handles
         self._private = private
-        self._tasks = run.schedule.tasks
-        self.plans = [plan_of(task.node) for task in self._tasks]
+        with user_code():  # A planner may be a user's, and its bug is no fault of the lane's.
+            self._tasks = run.schedule.tasks
+            self.plans = [plan_of(task.node) for task in self._tasks]
         for kernel in dict.fromkeys(kernel for plan in self.plans for kernel in plan.kernels()):
             kernels.request(kernel)
         self._assembler = Assembler(len(run.operands()))
@@ -143,9 +144,11 @@ class GraphLinker:
         """A library may load or allocate on first use. These calls write only to the arena."""
         if calls:
             call(driver.cuStreamSynchronize, self._handles.stream)
-            for linked in calls:
-                capture.run(linked)
-            call(driver.cuStreamSynchronize, self._private().stream)
+            try:
+                for linked in calls:
+                    capture.run(linked)
+            finally:
+                call(driver.cuStreamSynchronize, self._private().stream)
 
 
 def _add_driver_call(assembler: Assembler, name: str, *arguments: int) -> None:

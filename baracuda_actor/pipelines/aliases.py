@@ -5,7 +5,6 @@ from typing import Any
 
 from baracuda_actor.pipelines.graph import Graph
 from baracuda_actor.writes import check_writable
-from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Number, Operand
 
@@ -39,9 +38,6 @@ class Aliases:
 
 
 def _overlap(first: Operand, second: Operand) -> bool:
-    starts, ends = zip(_bits_reached(first), _bits_reached(second), strict=True)
-    return bool(max(starts) < min(ends))
-
-
-def _bits_reached(tensor: Operand) -> list[int]:
-    return [8 * tensor.handle.offset + n * dtypes.bits(tensor.dtype) for n in tensor.layout.reach()]
+    one, other = first.layout.bits_reached(), second.layout.bits_reached()
+    shift = 8 * (second.handle.offset - first.handle.offset)
+    return bool(one.start < other.stop + shift and other.start + shift < one.stop)

@@ -1,7 +1,8 @@
 """Serves single items with a function of whole batches."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -16,14 +17,18 @@ from baracuda_actor.pipelines.background import (
     without_locals,
 )
 from baracuda_actor.pipelines.gathering import Call, Gatherer
+from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.items import is_count, take_apart
 from baracuda_actor.pipelines.pipeline import Compiled, Pipeline
 from baracuda_actor.pipelines.stacking import Kind, bucket_of, kind_of, split, stack
+from baracuda_actor.pipelines.tracer import foreign
 from baracuda_actor.pipelines.trees import Structure
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import InvalidRequestError, OutOfMemoryError
 
 _MOST_SIGNATURES = 4096
+_LONGEST_DELAY = 1e9
+"""JSON has no infinity."""
 
 
 class Batched:
@@ -44,7 +49,12 @@ class Batched:
             raise InvalidRequestError("the pipeline belongs to another service")
         self._owner = owner
         self._loop, self._deadlines = owner.loop, owner.deadlines
-        self._gatherer = Gatherer(self._loop, self._serve, self._sizes[-1], _delay(max_delay))
+        self._gatherer = Gatherer(self._loop, self._sizes[-1], _delay(max_delay))
+        self._options: dict[str, Any] = {
+            "max_batch_size": self._sizes[-1],
+            "max_delay": min(float(max_delay), _LONGEST_DELAY),
+            "pad_to": self._buckets or None,
+        }
         self._kinds: dict[Hashable, Kind] = {}
         """By the shapes and dtypes of items that are nothing but arrays."""
         self._warm = set[Kind]()
@@ -63,7 +73,7 @@ class Batched:
             kind = kind_of(structure, leaves, bucket_of(leaves, self._buckets))
             if not kwargs and None not in signature:
                 self._remember(signature, kind)
-        call = Call(leaves, self._deadlines.current())
+        call = Call(leaves, self._deadlines.current(), self._serve)
         self._gatherer.add(kind, call)
         try:
             if call.deadline is None:
@@ -82,13 +92,32 @@ class Batched:
         """Runs items like this one at every batch size, cut or padded to every length."""
         self._owner.check_open()
         structure, leaves = await self._take_apart(args, kwargs)
+        for kind, item in self._at_every_length(structure, leaves):
+            for size in self._sizes:
+                await self._run(kind, size, await self._prepare(kind, [item] * size))
+
+    def _traces(self, examples: Sequence[Any]) -> list[Trace]:
+        """One for each batch size and length of each example item."""
+        traces = []
+        for example in examples:
+            structure, leaves = take_apart(example if type(example) is tuple else (example,), {})
+            leaves = [leaf if isinstance(leaf, Tensor) else host_array(leaf) for leaf in leaves]
+            for (kind, _), size in product(self._at_every_length(structure, leaves), self._sizes):
+                layouts = [column.layout(size) for column in kind.columns]
+                compiled = self._pipeline._compiled(structure, layouts)
+                _check(self._pipeline.__name__, compiled, size)
+                traces.append(compiled.trace)
+        return traces
+
+    def _at_every_length(
+        self, structure: Structure, leaves: list[Any]
+    ) -> Iterator[tuple[Kind, Any]]:
         for bucket in self._buckets or (None,):
             item = [leaf[:bucket] if leaf.shape else leaf for leaf in leaves]
             bucket_of(item, self._buckets)  # This refuses lengths that differ.
             self._warm.add(kind := kind_of(structure, item, bucket))
             self._reserve(len(self._warm))
-            for size in self._sizes:
-                await self._run(kind, size, await self._prepare(kind, [item] * size))
+            yield kind, item
 
     def _reserve(self, kinds: int) -> None:
         self._pipeline._reserved = max(self._pipeline._reserved, kinds * len(self._sizes))
@@ -110,7 +139,7 @@ class Batched:
             elif leaf.owner is cast(object, self._owner):
                 await leaf  # One that has failed would fail the whole batch.
             else:
-                raise InvalidRequestError("a tensor belongs to another service")
+                raise foreign()
         return structure, leaves
 
     async def _serve(self, kind: Kind, calls: list[Call]) -> None:

@@ -16,11 +16,25 @@ BATCHES_IN_FLIGHT = 3
 
 
 class Call:
-    """One item, whose caller is parked on `waiters`."""
+    """One item, whose caller is parked on `waiters`.
 
-    __slots__ = ("deadline", "failure", "is_waiting", "leaves", "result", "since", "waiters")
+    `serve` runs its batch, in a task that has no caller's deadline, and settles the calls. Were
+    the gatherer to keep that, the cycle would keep a dropped model's memory.
+    """
 
-    def __init__(self, leaves: Sequence[Any], deadline: Deadline | None) -> None:
+    __slots__ = (
+        "deadline",
+        "failure",
+        "is_waiting",
+        "leaves",
+        "result",
+        "serve",
+        "since",
+        "waiters",
+    )
+
+    def __init__(self, leaves: Sequence[Any], deadline: Deadline | None, serve: "Serve") -> None:
+        self.serve = serve
         self.leaves = leaves
         self.deadline = deadline
         self.since = time.monotonic()
@@ -34,18 +48,12 @@ class Call:
         return self.is_waiting and (self.deadline is None or self.deadline.remaining() > 0)
 
 
-class Gatherer:
-    """`serve` runs one batch, in a task that has no caller's deadline, and settles its calls."""
+Serve = Callable[[Kind, list[Call]], Awaitable[None]]
 
-    def __init__(
-        self,
-        loop: Loop,
-        serve: Callable[[Kind, list[Call]], Awaitable[None]],
-        max_size: int,
-        max_delay: float,
-    ) -> None:
+
+class Gatherer:
+    def __init__(self, loop: Loop, max_size: int, max_delay: float) -> None:
         self._loop = loop
-        self._serve = serve
         self._max_size, self._max_delay = max_size, max_delay
         self._groups: dict[Kind, OrderedDict[Call, None]] = {}
         self._in_flight = 0
@@ -114,7 +122,7 @@ class Gatherer:
 
     async def _fly(self, kind: Kind, calls: list[Call]) -> None:
         try:
-            await self._serve(kind, calls)
+            await calls[0].serve(kind, calls)
         finally:
             self._in_flight -= 1
             if self._groups:

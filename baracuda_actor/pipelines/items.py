@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.moving import host_array
-from baracuda_actor.pipelines.trees import FLAGS, Structure, flatten
+from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flatten
 from baracuda_actor.tensor import Tensor
 
 _NUMBERS = (int, float, complex, np.number, np.bool)
-_RESULT_CONSTANTS = FLAGS | {int, float, complex}
 
 
 def is_count(value: object) -> bool:
@@ -24,7 +23,7 @@ def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Structure
 
 def results_apart(results: Any) -> tuple[Structure, list[Tensor]]:
     tensors: list[Tensor] = []
-    return flatten(results, tensors, _RESULT_CONSTANTS), tensors
+    return flatten(results, tensors, CONSTANTS), tensors
 
 
 def _with_arrays(value: Any) -> Any:

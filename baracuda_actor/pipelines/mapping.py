@@ -12,6 +12,7 @@ from baracuda_actor.pipelines.recycling import Recycler
 from baracuda_actor.pipelines.sources import Release
 from baracuda_actor.pipelines.streaming import Flight, Flow
 from baracuda_actor.pipelines.trees import unflatten
+from baracuda_actor.tensor import Tensor
 
 
 class PipelineFlow(Flow):
@@ -32,7 +33,9 @@ class PipelineFlow(Flow):
     async def _start(self, flight: Flight, args: tuple[Any, ...], is_wanted_back: bool) -> None:
         structure, leaves = take_apart(args, {})
         for place, leaf in enumerate(leaves):
-            if isinstance(leaf, np.ndarray):
+            if isinstance(leaf, Tensor):
+                flight.used = Release(self.loop)
+            elif isinstance(leaf, np.ndarray):
                 released = Release(self.loop)
                 let_go = released.early.set if is_wanted_back else None
                 leaves[place], upload = await self._owner.transfers.start_upload(leaf, let_go)

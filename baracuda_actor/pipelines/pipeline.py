@@ -20,6 +20,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import as_number
 from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Number
 
 
 class Compiled(NamedTuple):
@@ -81,6 +82,14 @@ class Pipeline:
         leaves: list[Any] = []
         structure = flatten((args, kwargs), leaves)
         return self._compiled(structure, list(map(_example_of, leaves)))
+
+    def _compiled_as(self, trace: Trace) -> Compiled:
+        """For the arguments that another trace, or one of its own, was made for."""
+        examples = [
+            type(one.dtype.type().item()) if isinstance(one, Number) else one.layout
+            for one in trace.graph.arguments
+        ]
+        return self._compiled(trace.arguments, examples)
 
     def explain(self, *args: Any, format: Literal["text", "dot"] = "text", **kwargs: Any) -> str:
         """Its kernels, fusions and memory, as text or as a graph for Graphviz.

@@ -19,15 +19,14 @@ MAX_OPERANDS = 2000
 class Run(Request):
     """Its operands are what it writes, its other arguments, and its results, in that order.
 
-    With `allocate`, which gives lasting memory, it is captured and replayed.
+    It is captured and replayed if it is a pipeline's, for which `allocate` gives lasting memory.
     """
 
-    def __init__(
-        self, name: str, graph: Graph, allocate: Callable[[int], Handle] | None = None
-    ) -> None:
+    def __init__(self, name: str, graph: Graph, *, is_replayed: bool = False) -> None:
         self.name = name
         self.graph = graph
-        self.allocate = allocate
+        self.is_replayed = is_replayed
+        self.allocate: Callable[[int], Handle] | None = None
         self.weight_group: WeightGroup | None = None
         """Kept here, since it must last for as long as any command does."""
         self.state = graph.state()
@@ -55,7 +54,7 @@ class Run(Request):
     @cached_property
     def schedule(self) -> Schedule:
         """This takes time, so the lane is the one to ask."""
-        return schedule(optimise(self.graph), captures=self.allocate is not None)
+        return schedule(optimise(self.graph), captures=self.is_replayed)
 
     def error_of(self, check: int, status: int) -> BaracudaError:
         """What the status word of one of the ops that check their data means."""

@@ -50,19 +50,24 @@ def _encode(
         raise InvalidRequestError(f"cannot save {name}: {error}") from None
 
 
-async def load(owner: Host, path: str | os.PathLike[str]) -> Callable[..., Any]:
-    """A function for a pipeline to trace. The whole file is checked before anything is uploaded."""
+async def load(owner: Host, path: str | os.PathLike[str]) -> tuple[Callable[..., Any], list[Trace]]:
+    """A function for a pipeline to trace, and what it is made of.
+
+    The whole file is checked before anything is uploaded.
+    """
     owner.check_open()
     document, traces, arrays = await anyio.to_thread.run_sync(_read, Path(path))
     handles = await weights.upload(owner, arrays)
     pairs = zip(traces, document.graphs, strict=True)
-    return _function_of(owner, document.name, [_bound(x, saved, handles) for x, saved in pairs])
+    bound = [_bound(trace, saved, handles) for trace, saved in pairs]
+    return _function_of(owner, document.name, bound), bound
 
 
 def _read(path: Path) -> tuple[Document, list[Trace], dict[str, Array]]:
     try:
         document, arrays = container.read(path)
-        return document, [decode_trace(one, document.weights) for one in document.graphs], arrays
+        sizes = {name: weight.size for name, weight in document.weights.items()}
+        return document, [decode_trace(one, sizes) for one in document.graphs], arrays
     except (ValueError, IndexOutOfRangeError) as error:
         raise InvalidRequestError(f"cannot load {path}: {error}") from None
 

@@ -14,7 +14,7 @@ from baracuda_actor.pipelines.tracer import view_of
 from baracuda_actor.pipelines.trees import Structure, unflatten
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
-from baracuda_protocol import Clone, Zeros
+from baracuda_protocol import Clone, Zeros, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.in_place import Assign
@@ -31,6 +31,10 @@ class Column(NamedTuple):
     shape: tuple[int, ...]
     dtype: DType
     is_tensor: bool
+
+    def layout(self, size: int) -> Layout:
+        """That of a batch, once it is on the device."""
+        return Layout.dense((size, *self.shape), dtypes.named(dtypes.name_of(self.dtype)))
 
 
 class Kind(NamedTuple):

@@ -39,6 +39,11 @@ class Stages:
             for one in self._stages
         )
 
+    async def prepare(self) -> None:
+        for stage in self._stages:
+            if isinstance(stage, Replay):
+                await stage.prepare()
+
     def parts(self) -> list[Run | Node]:
         return [one.run if isinstance(one, Replay) else one for one in self._stages]
 
@@ -58,7 +63,9 @@ class Stages:
         return results
 
     def _apply(self, node: Node, values: dict[int, Any]) -> list[Tensor]:
-        def real(operand: Operand) -> Tensor:
+        def real(operand: Operand) -> Any:
+            if not isinstance(values.get(operand.handle, operand), Operand):
+                return values[operand.handle]  # The caller's own number.
             weight = self._graph.weights.get(operand.handle)
             base = Operand(operand.layout, weight, self._owner) if weight else None
             return view_of(base or values[operand.handle], operand.layout)

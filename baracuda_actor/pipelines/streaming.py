@@ -61,6 +61,8 @@ class Flight:
         self.uploads: list[Underway] = []
         self.released: Release | None = None
         """None if the uploads never held the item."""
+        self.used: Release | None = None
+        """What the source must wait for instead, if the call itself reads the item's memory."""
         self.posted = Flag(loop)
         """Set once it no longer keeps the next item from being posted."""
         self.cancel: Callable[[], None] | None = None
@@ -73,8 +75,8 @@ class Flight:
         self.arguments = ()
         while self.uploads:
             self.uploads.pop().give_up()
-        if self.released is not None:
-            self.released.set()
+        for release in filter(None, (self.released, self.used)):
+            release.set()
 
 
 class Flow(ABC):
@@ -94,7 +96,7 @@ class Flow(ABC):
         self._turn: Flag | None = None
         """The `posted` of the newest item that has a task."""
         self._released: Release | None = None
-        """Its `released`."""
+        """What the source waits for before it reuses that item."""
         self._cancel_feed: Callable[[], None] | None = None
         self._tasks = 0
         self._progressed, self._taken = Flag(self.loop), Flag(self.loop)
@@ -193,7 +195,7 @@ class Flow(ABC):
             return not is_last
         self._flights.append(flight)
         flight.cancel = self._spawn(partial(self._fly, flight, self._turn))
-        self._turn, self._released = flight.posted, flight.released
+        self._turn, self._released = flight.posted, flight.used or flight.released
         return True
 
     async def _fly(self, flight: Flight, turn: Flag | None) -> None:

@@ -62,6 +62,8 @@ class TracedNumber(Traced, Number):
 
     __slots__ = ()
 
+    __hash__ = Traced._refuse_value  # A set or a dict would find it equal to nothing.
+
     __iadd__, __isub__, __imul__ = Tensor.__add__, Tensor.__sub__, Tensor.__mul__
     __itruediv__, __ifloordiv__ = Tensor.__truediv__, Tensor.__floordiv__
     __imod__, __ipow__ = Tensor.__mod__, Tensor.__pow__

@@ -12,10 +12,10 @@ from baracuda_actor._lane import Handle
 from baracuda_actor.composites import compose
 from baracuda_actor.pipelines.graph import Graph, Node, Trace
 from baracuda_actor.pipelines.traced import Place, Traced, TracedNumber, needs_value
-from baracuda_actor.pipelines.trees import FLAGS, Structure, flatten, unflatten
+from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flatten, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.writes import overwritten_sources, with_fields
-from baracuda_protocol import Cast, Clone, Full, Request, Where, dtypes
+from baracuda_protocol import Cast, Clone, Full, Pow, Request, Where, dtypes
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
@@ -23,7 +23,6 @@ from baracuda_protocol.operand import Number, Operand
 from baracuda_protocol.request import Composite, naming
 
 NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
-_RESULT_CONSTANTS = FLAGS | frozenset(NUMBER_DTYPES)
 
 Example = Layout | type
 """An argument as a trace depends on it: a tensor's layout, or a number's type."""
@@ -48,7 +47,7 @@ class Tracer:
         try:
             args, kwargs = unflatten(structure, map(self._argument, examples))
             leaves: list[Any] = []
-            nesting = flatten(_call(function, args, kwargs), leaves, _RESULT_CONSTANTS)
+            nesting = flatten(_call(function, args, kwargs), leaves, CONSTANTS)
             outputs = tuple(self._operand(_checked_result(leaf)) for leaf in leaves)
         finally:
             self._thread = None
@@ -126,6 +125,11 @@ class Tracer:
     def _of_numbers(self, request: Pointwise) -> Tensor:
         """Arithmetic on numbers alone is done in 64 bits, as Python's is, and gives a number."""
         widest = NUMBER_DTYPES[type(request.common_dtype().type().item())]
+        if isinstance(request, Pow) and widest == "int64" and isinstance(request.exponent, Number):
+            raise InvalidRequestError(
+                "whether an int to the power of an int is an int depends on its value; in a "
+                "pipeline, make the base a float"
+            )
         fields = {}
         for name, x in request.operands().items():
             if isinstance(x, Operand):

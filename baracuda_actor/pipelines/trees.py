@@ -24,6 +24,8 @@ Structure: TypeAlias = Branch | Constant | None
 
 FLAGS = frozenset({type(None), bool, np.bool, str})
 """The types that are part of a structure, unless `flatten` is given others."""
+CONSTANTS = FLAGS | {int, float, complex}
+"""Those that are, where a number is not bound for the device."""
 
 
 def sorted_keys(keys: Any) -> list[Any]:

@@ -16,7 +16,7 @@ import pydantic
 
 import baracuda_protocol
 from baracuda_protocol import dtypes
-from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.errors import BaracudaError, InvalidRequestError
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request
 
@@ -74,13 +74,23 @@ def decode_request(op: str, fields: Mapping[str, Json], read: ReadOperand) -> Re
     kind = built_in_messages().get(op)
     if kind is None:
         raise InvalidRequestError(f"unknown op {op!r}, which may be from a newer release")
-    values = {name: decode_value(value, read) for name, value in fields.items()}
+    return build(kind, {name: decode_value(value, read) for name, value in fields.items()})
+
+
+def build(kind: type[Request], fields: Mapping[str, Any]) -> Request:
     try:
-        return kind(**values)
-    except pydantic.ValidationError as error:
-        raise InvalidRequestError(f"{op}: {first_problem(error)}") from None
-    except TypeError as error:
-        raise InvalidRequestError(f"{op}: {error}") from None
+        return kind(**fields)
+    except (pydantic.ValidationError, TypeError) as error:
+        raise InvalidRequestError(f"{kind.op_name()}: {refusal_of(error)}") from None
+
+
+def refusal_of(error: BaseException) -> Exception:
+    """What to tell the sender of data that raised this. It keeps no frames, and so no tensors."""
+    if isinstance(error, BaracudaError):
+        return type(error)(*error.args)
+    if isinstance(error, pydantic.ValidationError):
+        return InvalidRequestError(first_problem(error))
+    return InvalidRequestError(str(error)[:1000])
 
 
 def first_problem(error: pydantic.ValidationError) -> str:

@@ -72,6 +72,11 @@ class Layout(NamedTuple):
         below, above = sum(s for s in spans if s < 0), sum(s for s in spans if s > 0)
         return self.offset + below, self.offset + above + 1
 
+    def bits_reached(self) -> range:
+        """From the first bit of its lowest element to the last of its highest, if it has any."""
+        first, end = self.reach() if self.size else (0, 0)
+        return range(first * dtypes.bits(self.dtype), end * dtypes.bits(self.dtype))
+
     def checked(self) -> "Layout":
         """This layout, if it is within the limits of the service."""
         if self.ndim > MAX_RANK:

@@ -1,7 +1,9 @@
 import ast
 import asyncio
+import gc
 import math
 import re
+from functools import partial
 
 import anyio
 import numpy as np
@@ -316,3 +318,14 @@ async def test_the_examples_of_the_manual(gpu):
     assert blocks and all("assert " in block for block in blocks)
     code = compile("".join(blocks), "streaming.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     await eval(code, {"gpu": gpu})
+
+
+async def test_a_dropped_function_frees_its_weights_with_no_collector(gpu):
+    gc.disable()
+    try:
+        served = gpu.batched(partial(ops.add, gpu.ones(2**16)))
+        await served(np.ones(1, np.float32))
+        del served
+        await memory_falls_to(gpu, 0)
+    finally:
+        gc.enable()

@@ -310,3 +310,14 @@ async def test_a_pipeline_with_no_results_goes_on_after_a_bad_item(gpu):
     kinds = [type(result) async for result in results]
     assert kinds == [type(None), ba.IndexOutOfRangeError, type(None), type(None)]
     assert await total.item() == 7
+
+
+async def test_a_source_may_reuse_a_tensor(gpu):
+    buffer = gpu.zeros(1)
+
+    async def source():
+        for number in range(6):
+            buffer[...] = float(number)
+            yield buffer
+
+    assert [x.item() async for x in gpu.pipeline(lambda x: x + 0).map(source())] == [*range(6)]

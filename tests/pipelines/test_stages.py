@@ -108,3 +108,8 @@ async def test_bad_data_in_a_stage_that_only_writes_reaches_the_caller(gpu):
         await cache
     step(x, 1, False)
     assert await listed(cache, total) == [[0, 1], [2]]
+
+
+async def test_a_function_gets_the_callers_own_number(gpu):
+    scale = gpu.function(lambda x, by: x * by, out=lambda x, by: x)
+    assert await listed(gpu.pipeline(scale)(gpu.ones(2), 2.0)) == [2, 2]

@@ -234,3 +234,9 @@ async def test_a_pipeline_inside_another_is_inlined(gpu):
     result = outer(gpu.ones(1), 2)
     assert commands(gpu) == 1 and "mul+mul+add" in outer.explain()
     assert await listed(result) == [21]
+
+
+@pytest.mark.parametrize("use", [lambda n: 2**-n, lambda n: n in {0, 1}])
+async def test_what_would_differ_from_pythons_numbers_is_refused(gpu, use):
+    with pytest.raises(ba.InvalidRequestError, match="value"):
+        gpu.pipeline(lambda x, n: x * use(n))(gpu.ones(1), 3)

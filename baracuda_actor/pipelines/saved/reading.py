@@ -1,6 +1,6 @@
 """A saved graph as a trace. A digest can be made anew, so nothing in a file is taken on trust."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from baracuda_actor.pipelines.graph import Graph, Node, Trace
@@ -9,34 +9,36 @@ from baracuda_actor.pipelines.saved.schema import (
     SavedGraph,
     SavedNode,
     SavedTensor,
-    SavedWeight,
     parse_tensor,
 )
-from baracuda_actor.pipelines.saved.weights import bits_reached
 from baracuda_actor.pipelines.tracer import NUMBER_DTYPES
-from baracuda_actor.pipelines.trees import FLAGS, Structure, flatten
+from baracuda_actor.pipelines.trees import CONSTANTS, FLAGS, Structure, flatten
 from baracuda_protocol import Cast, Request, dtypes
 from baracuda_protocol.elementwise import Pointwise, is_tensor
-from baracuda_protocol.encoding import Json, decode_request
+from baracuda_protocol.encoding import Json, ReadOperand, decode_request
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Number, Operand
 from baracuda_protocol.request import naming
 
+Decode = Callable[[str, Mapping[str, Json], ReadOperand], Request]
 
-def decode_trace(saved: SavedGraph, weights: Mapping[str, SavedWeight]) -> Trace:
-    """Its graph has yet to be given the handles of its weights."""
+
+def decode_trace(
+    saved: SavedGraph, weights: Mapping[str, int], decode: Decode = decode_request
+) -> Trace:
+    """`weights` has their sizes. Its graph has yet to be given the handles of its weights."""
     storages = _Storages()
     for name, storage in saved.weights.items():
         if name not in weights:
             raise InvalidRequestError(f"it has no weight called {name!r}")
-        storages.bind(storage, weights[name].size)
+        storages.bind(storage, weights[name])
     args = decode_nest(saved.args, storages.argument)
     kwargs = {name: decode_nest(one, storages.argument) for name, one in saved.kwargs.items()}
     structure, arguments = _flattened((args, kwargs), FLAGS)
-    nodes = tuple(_node(one, storages) for one in saved.nodes)
+    nodes = tuple(_node(one, storages, decode) for one in saved.nodes)
     returned = decode_nest(saved.outputs, storages.use)
-    nesting, outputs = _flattened(returned, FLAGS.union(NUMBER_DTYPES))
+    nesting, outputs = _flattened(returned, CONSTANTS)
     return Trace(Graph(arguments, {}, nodes, outputs), structure, nesting)
 
 
@@ -49,8 +51,8 @@ def _flattened(value: Any, constants: frozenset[type]) -> tuple[Structure, tuple
     return structure, tuple(leaves)
 
 
-def _node(saved: SavedNode, storages: "_Storages") -> Node:
-    request = decode_request(saved.op, saved.fields, storages.use)
+def _node(saved: SavedNode, storages: "_Storages", decode: Decode) -> Node:
+    request = decode(saved.op, saved.fields, storages.use)
     results = tuple(map(_operand, saved.results))
     with naming(request):
         if [one.layout for one in results] != _result_layouts(request):
@@ -94,7 +96,7 @@ class _Storages:
         self._add(storage, range(8 * size))
 
     def make(self, whole: Operand) -> None:
-        self._add(whole.handle, bits_reached(whole.layout))
+        self._add(whole.handle, whole.layout.bits_reached())
         self._dtypes[whole.handle] = whole.dtype
 
     def _add(self, storage: int, extent: range) -> None:
@@ -109,7 +111,7 @@ class _Storages:
 
     def use(self, data: Json) -> Operand:
         operand = _operand(parse_tensor(data))
-        storage, reached = operand.handle, bits_reached(operand.layout)
+        storage, reached = operand.handle, operand.layout.bits_reached()
         extent = self._extents.get(storage)
         if extent is None:
             raise InvalidRequestError(f"storage {storage} is used before it is made")

@@ -31,13 +31,6 @@ class Span(NamedTuple):
         return self.start - self.start % ALIGNMENT
 
 
-def bits_reached(layout: Layout) -> range:
-    if layout.size == 0:
-        return range(0)
-    first, end = layout.reach()
-    return range(first * dtypes.bits(layout.dtype), end * dtypes.bits(layout.dtype))
-
-
 def spans_of(graphs: Sequence[Graph]) -> dict[int, Span]:
     """By `Handle.storage`, which is what graphs that share a weight agree on."""
     handles = {one.storage: one for graph in graphs for one in graph.weights.values()}
@@ -45,7 +38,7 @@ def spans_of(graphs: Sequence[Graph]) -> dict[int, Span]:
     for graph in graphs:
         for operand in _operands(graph):
             if operand.handle in graph.weights and operand.layout.size:
-                reached[graph.weights[operand.handle].storage].append(bits_reached(operand.layout))
+                reached[graph.weights[operand.handle].storage].append(operand.layout.bits_reached())
     return {
         storage: Span(f"weight{index}", handle, *_covering_bytes(reached[storage]))
         for index, (storage, handle) in enumerate(handles.items())

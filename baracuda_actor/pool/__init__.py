@@ -1,0 +1,1 @@
+"""Worker processes, the supervisor that keeps them going, and the daemon that offers them."""

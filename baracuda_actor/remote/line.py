@@ -1,0 +1,219 @@
+"""One connection to a worker: its order, its credits, and its end. It takes messages at once,
+even while it is still being made.
+"""
+
+import os
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+from baracuda_actor.deadline import Deadlines
+from baracuda_actor.failure import Failure
+from baracuda_actor.loops import Loop
+from baracuda_actor.pipelines.background import Flag
+from baracuda_actor.remote.aside import ask_aside
+from baracuda_actor.remote.channel import Channel, File, Parcel
+from baracuda_actor.remote.questions import Pending, Questions
+from baracuda_protocol.errors import (
+    BaracudaError,
+    InvalidRequestError,
+    MailboxFullError,
+    ServiceClosedError,
+    WorkerLostError,
+)
+from baracuda_protocol.wire import messages
+from baracuda_protocol.wire.errors import decode_error
+from baracuda_protocol.wire.frames import ProtocolError, text_of
+from baracuda_protocol.wire.messages import Goodbye, Hello, Model, Progress, Question
+
+Connect: TypeAlias = Callable[[], Awaitable[socket.socket]]
+Outgoing: TypeAlias = list[tuple[bytes, bytes, File | None] | None]
+"""Holds one message, or None while that is being made."""
+
+
+class Line:
+    """`hello` is the worker's. Until that comes, it is what an earlier worker of the pool said."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        deadlines: Deadlines,
+        connect: Connect,
+        hello: Hello,
+        on_end: Callable[[], None],
+    ) -> None:
+        self._loop, self._deadlines, self._on_end = loop, deadlines, on_end
+        self.hello = hello
+        self.questions = Questions(loop, self.post)
+        self.posted = self.done = 0
+        """How many requests have been made, and how many of the first have settled."""
+        self.is_greeted = False
+        self.changed = Flag(loop)
+        """Set by a greeting, by new room, and by the end."""
+        self.thread: int | None = threading.get_ident()
+        """The one that may post, or None after the end."""
+        self._pid = os.getpid()
+        self._channel: Channel | None = None
+        self._held = deque[Outgoing]()
+        self._clock_lead = 0
+        self._cancel_connecting = loop.spawn(partial(self._connect, connect), isolated=True)
+
+    async def _connect(self, connect: Connect) -> None:
+        try:
+            connection = await connect()
+        except Exception as error:
+            self.end(error)
+            return
+        self._channel = Channel(self._loop, connection, messages.ToClient, self._take, self._lose)
+        if self.questions.ending is not None:
+            self._channel.close()
+
+    async def greeted(self) -> None:
+        self.check_open()
+        while not self.is_greeted:
+            await self._wait_for_change()
+
+    async def _wait_for_change(self) -> None:
+        with self._deadlines.enforce():
+            await self.changed.wait_anew()
+        self.check_open()
+
+    def _take(self, parcel: Parcel) -> None:
+        message = parcel.message
+        if isinstance(message, Progress):
+            self.done = message.done
+        elif isinstance(message, Hello):
+            self.hello, self.is_greeted = message, True
+            self._clock_lead = 0 if message.clock is None else message.clock - time.monotonic_ns()
+            self._advance()
+        elif isinstance(message, Goodbye):
+            self.end(decode_error(message.error))
+        else:
+            self.questions.settle(parcel)
+        self.changed.set()
+
+    def _lose(self, error: ProtocolError | None) -> None:
+        name = f"worker {self.hello.worker} (generation {self.hello.generation})"
+        cause = "" if error is None else f": {error}"
+        self.end(WorkerLostError(f"{name if self.is_greeted else 'the worker'} has gone{cause}"))
+
+    def end(self, error: BaseException) -> None:
+        """Everything that is open, and every later request, raises this."""
+        self.thread = None
+        self.questions.end(Failure(error, raised=True))
+        self._held.clear()
+        self._cancel_connecting()
+        if self._channel is not None:
+            self._channel.close()
+        self._on_end()
+        self.changed.set()
+
+    def check_open(self) -> None:
+        if threading.get_ident() == self.thread and self._pid not in _forked:
+            return
+        if os.getpid() != self._pid:
+            raise ServiceClosedError("a session does not survive a fork; open a new one")
+        if self.questions.ending is not None:
+            raise self.questions.ending.error()
+        raise InvalidRequestError(
+            "a session, and its tensors, belong to the event loop and thread that opened it"
+        )
+
+    def post(self, message: Model, data: bytes = b"", file: File | None = None) -> None:
+        if self.is_greeted and not self._held:
+            assert self._channel is not None
+            self._channel.send_text(text_of(message), data, file)
+        elif self.thread is not None:
+            self._held.append([(text_of(message), data, file)])
+
+    def post_later(self, make: Callable[[], Awaitable[Parcel]]) -> None:
+        """Keeps a place for a message that takes time to make. Later ones wait behind it."""
+
+        async def fill() -> None:
+            try:
+                message, data, file = await make()
+                place[0] = text_of(message), data, file
+                self._advance()
+            except Exception as error:
+                self.end(error if isinstance(error, BaracudaError) else BaracudaError(repr(error)))
+
+        place: Outgoing = [None]
+        self._held.append(place)
+        self._loop.spawn(fill, isolated=True)
+
+    def _advance(self) -> None:
+        while self.is_greeted and self._held and (ready := self._held[0][0]) is not None:
+            assert self._channel is not None
+            self._held.popleft()
+            self._channel.send_text(*ready)
+
+    def has_room(self, count: int = 1) -> bool:
+        return self.posted - self.done + count <= self.hello.credits
+
+    def check_room(self) -> None:
+        if self.posted - self.done >= self.hello.credits:
+            raise MailboxFullError(
+                f"the session has its limit of {self.hello.credits} unfinished requests; "
+                "`await gpu.wait_for_room(n)` first, or use `gpu.send`"
+            )
+
+    async def wait_for_room(self, count: int = 1) -> None:
+        """Waiters are woken in the order that they came."""
+        self.check_open()
+        while not self.has_room(count):
+            await self._wait_for_change()
+
+    def deadline(self) -> int | None:
+        """The calling task's, on the worker's clock."""
+        deadline = self._deadlines.current()
+        return None if deadline is None else max(deadline.at + self._clock_lead, 0)
+
+    async def put(self, kind: type[Question], **fields: Any) -> Pending:
+        self.check_open()
+        while len(self.questions.open) >= self.hello.questions:
+            await self._wait_for_change()
+        return self.questions.put(kind, **fields)
+
+    async def ask(self, kind: type[Question], **fields: Any) -> Any:
+        pending = await self.put(kind, **fields)
+        if (deadline := self._deadlines.current()) is None:
+            return await self._answer_to(pending)
+        with deadline.enforce():
+            return await self._answer_to(pending)
+
+    async def _answer_to(self, pending: Pending) -> Any:
+        """A lone asker keeps the loop turning for a moment, as waking it would take longer."""
+        others = self.questions.open
+        if len(others) == 1 and self._channel is not None:
+            self._channel.flush()
+            end = time.monotonic() + self.hello.poll_time
+            try:
+                while not pending.is_settled and len(others) == 1 and time.monotonic() < end:
+                    await self._loop.checkpoint()
+            except BaseException:
+                self.questions.cancel(pending)
+                raise
+        return await self.questions.answer_to(pending)
+
+    def ask_aside(self, message: Model, seconds: float) -> Parcel:
+        """Blocks. Any thread may ask."""
+
+        def send(file: File) -> None:
+            self.post(message, file=file)
+
+        if self._loop.is_current() or self.thread is None:
+            self.check_open()
+            if self._held or self._channel is None or self._channel.unsent_size:
+                raise BaracudaError("the session is busy sending; await it first, or use a thread")
+            return ask_aside(send, seconds)
+        return ask_aside(lambda file: self._loop.call_soon(partial(send, file)), seconds)
+
+
+_forked = set[int]()
+"""The processes that this one was forked from. Looking here is quicker than `os.getpid`."""
+
+os.register_at_fork(after_in_child=lambda: _forked.add(os.getppid()))

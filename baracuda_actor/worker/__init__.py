@@ -1,0 +1,1 @@
+"""A process that runs one service for the clients of a pool."""

@@ -1,0 +1,1 @@
+"""What crosses a socket between processes. `docs/wire-format.md` specifies it."""
