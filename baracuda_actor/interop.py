@@ -20,6 +20,7 @@ _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _PLACES = {_CPU: "cpu", _CUDA_HOST: "cpu", _CUDA: "cuda:{}", _CUDA_MANAGED: "cuda:{}"}
 _DEFAULT_STREAMS = (None, 0, 1)
 _PER_THREAD_STREAM = 2
+_UNSHAREABLE = "negative strides and 4-bit values cannot be shared; `clone` or `cast`"
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12}
 _TYPE_CODES = {name: _CODES.get(name, _CODES.get(name.rstrip("0123456789"))) for name in dtypes.ALL}
@@ -48,7 +49,7 @@ def device_of(device: str) -> tuple[int, int]:
 
 def dlpack_type(dtype: dtypes.DType) -> tuple[int, int]:
     if dtypes.name_of(dtype) in dtypes.NIBBLES:
-        raise BufferError("4-bit values cannot be shared; `cast` them")
+        raise BufferError(_UNSHAREABLE)
     return _TYPE_CODES[dtypes.name_of(dtype)] or 0, dtypes.bits(dtype)
 
 
@@ -166,7 +167,7 @@ class Interop:
     def capsule(self, tensor: Tensor, stream: Any, versioned: bool) -> object:
         dtype, read_only = dlpack_type(tensor.dtype), is_read_only(tensor)
         if min(tensor.strides, default=0) < 0:
-            raise BufferError("negative strides cannot be shared; `clone` the tensor")
+            raise BufferError(_UNSHAREABLE)
         if read_only and not versioned:
             raise BufferError("only version 1 of DLPack can say that the tensor is read-only")
         loan = self._lend(tensor, any_stream=stream not in _DEFAULT_STREAMS)
