@@ -16,6 +16,7 @@ GROUPS = (
     "transfers",
     "pipelines",
     "minilm",
+    "pool",
     "embeddings",
     "soak",
 )

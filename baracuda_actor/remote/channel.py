@@ -183,7 +183,7 @@ class Channel:
         try:
             while self._inbox and not self._is_paused:
                 message, data = self._inbox.popleft()
-                has_file = isinstance(message, Carrier) and message.files and self._files
+                has_file = self._files and isinstance(message, Carrier) and message.files
                 self._on_parcel(Parcel(message, data, self._files.popleft() if has_file else None))
         except ProtocolError as error:
             self._end(error)

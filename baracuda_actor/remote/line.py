@@ -124,11 +124,14 @@ class Line:
         )
 
     def post(self, message: Model, data: bytes = b"", file: File | None = None) -> None:
+        self.post_text(text_of(message), data, file)
+
+    def post_text(self, text: bytes, data: bytes = b"", file: File | None = None) -> None:
         if self.is_greeted and not self._held:
             assert self._channel is not None
-            self._channel.send_text(text_of(message), data, file)
+            self._channel.send_text(text, data, file)
         elif self.thread is not None:
-            self._held.append([(text_of(message), data, file)])
+            self._held.append([(text, data, file)])
 
     def post_later(self, make: Callable[[], Awaitable[Parcel]]) -> None:
         """Keeps a place for a message that takes time to make. Later ones wait behind it."""

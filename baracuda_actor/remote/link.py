@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from pydantic_core import to_json
+
 from baracuda_actor.deadline import Deadlines
 from baracuda_actor.host import Host, Poster
 from baracuda_actor.jobs import Views
@@ -26,7 +28,7 @@ from baracuda_protocol.encoding import encode_value
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.request import naming
-from baracuda_protocol.wire.messages import Call, DefineOp, Form, Hello, Release, Wait
+from baracuda_protocol.wire.messages import DefineOp, Form, Hello, Release, Wait
 
 _T = TypeVar("_T")
 
@@ -124,25 +126,29 @@ class Link(Host):
         actor: Any = None,
     ) -> list[Tensor]:
         line = self.line
-        places = [self.place_of(handle) for handle in handles]
+        places = list(map(self.place_of, handles))
         line.check_room()
-        self._reporter = written[0].block.number if written and not layouts else None
-        call = Call(
-            routine=routine.number,
-            tensors=places,
-            numbers=[encode_value(number) for number in numbers],
-            result=(first := self.reserve(len(layouts))),
-            results=len(layouts),
-            target=self._reporter,
-            actor=actor,
-            deadline=line.deadline(),
-            release=_drain(self.dropped_storages),
-        )
-        line.post(call)
+        first, count = self._storages, len(layouts)
+        self._reporter = written[0].block.number if written and not count else None
+        # Building a `Call` would take as long as all the rest, and the worker validates this one.
+        call = {
+            "kind": "call",
+            "routine": routine.number,
+            "tensors": places,
+            "numbers": list(map(encode_value, numbers)),
+            "result": first,
+            "results": count,
+            "release": _drain(self.dropped_storages),
+        }
+        deadline = line.deadline()
+        if actor or deadline is not None or not count:
+            call |= {"target": self._reporter, "actor": actor, "deadline": deadline}
+        line.post_text(to_json(call))
+        self._storages += count
         line.posted += 1
         for handle in written:
             handle.block.written, handle.block.is_rewritten = line.posted, True
-        return [self.tensor(layout, first + index) for index, layout in enumerate(layouts)]
+        return list(map(self.tensor, layouts, range(first, first + count)))
 
     def place_of(self, handle: Any) -> tuple[int, int]:
         if type(handle) is not RemoteHandle:
@@ -153,7 +159,7 @@ class Link(Host):
                 "a tensor belongs to another session, or to another worker; `shared` moves a "
                 "session to its tensor's worker, so call it before making other tensors"
             )
-        return handle.place
+        return handle.block.number, handle.offset
 
     async def send(self, request: Request, route: Route | None = None) -> Any:
         if not self.line.has_room() and request.views() is None:
@@ -214,4 +220,7 @@ class Link(Host):
 
 
 def _drain(dropped: deque[int]) -> list[int]:
-    return [dropped.popleft() for _ in range(min(len(dropped), _MOST_RELEASED))]
+    numbers: list[int] = []
+    while dropped and len(numbers) < _MOST_RELEASED:
+        numbers.append(dropped.popleft())
+    return numbers

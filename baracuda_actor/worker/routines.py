@@ -55,10 +55,13 @@ def op_routine(premises: Premises, definition: DefineOp) -> Routine:
     names, submit = request.scalar_names(), premises.owner.submit
     # Where an op splits in its own way, its numbers decide the results that were just inferred.
     varying = names if type(request).split is Request.split else []
+    kind, fields = type(request), vars(request)
+    changing = [name for name, value in fields.items() if isinstance(value, Operand)] + varying
 
-    def run(tensors: list[Tensor], numbers: list[complex], route: Route | None) -> Any:
-        call = request.over(tensors)
-        vars(call).update(zip(varying, numbers, strict=False))
+    def run(tensors: list[Any], numbers: list[Any], route: Route | None) -> Any:
+        call = object.__new__(kind)
+        (own := vars(call)).update(fields)
+        own.update(zip(changing, tensors + numbers, strict=False))
         return submit(call, route)
 
     layouts, kinds = [x.layout for x in request.tensors()], [type(vars(request)[n]) for n in names]

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from baracuda_protocol.encoding import first_problem
 from baracuda_protocol.errors import InvalidRequestError
-from baracuda_protocol.wire.messages import Carrier, Model
+from baracuda_protocol.wire.messages import Model
 
 MAGIC = b"BRCD"
 VERSION = 1
@@ -76,7 +76,7 @@ class Decoder:
             messages = self._adapter.validate_json(text)
         except ValidationError as error:
             raise ProtocolError(f"a frame is malformed: {first_problem(error)[:500]}") from None
-        sizes = [one.size if isinstance(one, Carrier) else 0 for one in messages]
+        sizes = [one.__dict__.get("size", 0) for one in messages]
         if sum(sizes) != len(data):
             raise ProtocolError(f"a frame has {len(data)} bytes of data, and asks for {sum(sizes)}")
         start = 0
