@@ -108,6 +108,14 @@ class Waits:
             self._waiting += 1
             await self._loop.park(ticket.waiters)
 
+    def is_ready_at_once(self, handle: Handle) -> bool:
+        """Whether it is ready and sound, after the short poll that a lone awaiter would make."""
+        if self._polls and not self._waiting and (tickets := handle.pending()):
+            self._group.mute()
+            self._group.poll(tickets[0])
+            self.reap()
+        return not handle.pending() and handle.failure is None
+
     def withdraw(self, ticket: Ticket, failure: Failure) -> bool:
         """Fails a command, unless it has started."""
         waiters = self._group.withdraw(ticket, failure)

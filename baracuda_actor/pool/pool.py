@@ -23,6 +23,8 @@ from baracuda_protocol.errors import BaracudaError, InvalidRequestError, Service
 from baracuda_protocol.wire.messages import PoolStatus
 
 MAX_WORKERS = 256
+WORKER_POLL_TIME = 250e-6
+"""Unless it is set. A lane must outlast a client's round trip, or it sleeps before each request."""
 
 
 class BasePool:
@@ -77,7 +79,10 @@ class BasePool:
         return self
 
     def _orders(self) -> dict[str, Any]:
-        settings = json.dumps(self.settings.model_dump(), default=os.fspath)
+        chosen = (
+            {} if "poll_time" in self.settings.model_fields_set else {"poll_time": WORKER_POLL_TIME}
+        )
+        settings = json.dumps(self.settings.model_dump() | chosen, default=os.fspath)
         return {"settings": settings, "setup": self._setup, "allows_kernels": self._allows_kernels}
 
     async def aclose(self) -> None:

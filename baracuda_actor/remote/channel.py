@@ -4,6 +4,7 @@ import array
 import contextlib
 import os
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ _EAGER_COUNT = 64
 _EAGER_SIZE = 2**16
 """So many messages, or bytes, go without waiting for the loop's turn to end."""
 _MOST_FILES = 64
+_FILES_SPACE = socket.CMSG_SPACE(4 * _MOST_FILES)
 _MOST_UNSENT = 2**24
 """A peer that leaves this much unread is not listened to, if the channel `answers`."""
 
@@ -58,12 +60,23 @@ class Parcel(NamedTuple):
         return self.file
 
 
+class _Scratch(threading.local):
+    """Allocating this much for each read would take longer than the read."""
+
+    def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(_READ_SIZE))
+
+
+_scratch = _Scratch()
+
+
 def receive_some(source: socket.socket, files: deque[File]) -> bytes:
-    received, descriptors, _, _ = socket.recv_fds(source, _READ_SIZE, _MOST_FILES)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-        files.append(File(descriptor))
-    return received
+    buffer = _scratch.buffer
+    size, ancillary, _, _ = source.recvmsg_into([buffer], _FILES_SPACE, socket.MSG_CMSG_CLOEXEC)
+    for _, kind, descriptors in ancillary:
+        if kind == socket.SCM_RIGHTS:
+            files += map(File, array.array("i", descriptors))
+    return bytes(buffer[:size])
 
 
 def send_some(target: socket.socket, data: bytes | memoryview, file: File | None) -> int:
@@ -187,6 +200,11 @@ class Channel:
                 self._on_parcel(Parcel(message, data, self._files.popleft() if has_file else None))
         except ProtocolError as error:
             self._end(error)
+
+    @property
+    def has_more(self) -> bool:
+        """Whether messages have come that it has yet to deliver."""
+        return bool(self._inbox)
 
     def pause(self) -> None:
         """Delivers nothing more until `resume`, and lets the socket fill."""

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+import anyio
+
 from baracuda_actor.deadline import Deadlines
 from baracuda_actor.failure import Failure
 from baracuda_actor.loops import Loop
@@ -29,6 +31,8 @@ from baracuda_protocol.wire import messages
 from baracuda_protocol.wire.errors import decode_error
 from baracuda_protocol.wire.frames import ProtocolError, text_of
 from baracuda_protocol.wire.messages import Goodbye, Hello, Model, Progress, Question
+
+_MOST_REDIALS, _REDIAL_DELAY = 20, 0.05
 
 Connect: TypeAlias = Callable[[], Awaitable[socket.socket]]
 Outgoing: TypeAlias = list[tuple[bytes, bytes, File | None] | None]
@@ -60,11 +64,13 @@ class Line:
         self._channel: Channel | None = None
         self._held = deque[Outgoing]()
         self._clock_lead = 0
-        self._cancel_connecting = loop.spawn(partial(self._connect, connect), isolated=True)
+        self._dial, self._redials = connect, _MOST_REDIALS
+        self._cancel_connecting = loop.spawn(partial(self._connect, 0), isolated=True)
 
-    async def _connect(self, connect: Connect) -> None:
+    async def _connect(self, delay: float) -> None:
         try:
-            connection = await connect()
+            await anyio.sleep(delay)
+            connection = await self._dial()
         except Exception as error:
             self.end(error)
             return
@@ -97,6 +103,12 @@ class Line:
         self.changed.set()
 
     def _lose(self, error: ProtocolError | None) -> None:
+        if not self.is_greeted and error is None and self._redials:
+            # The supervisor had yet to hear that this worker was lost. Nothing was sent to it.
+            self._redials -= 1
+            again = partial(self._connect, _REDIAL_DELAY)
+            self._cancel_connecting = self._loop.spawn(again, isolated=True)
+            return
         name = f"worker {self.hello.worker} (generation {self.hello.generation})"
         cause = "" if error is None else f": {error}"
         self.end(WorkerLostError(f"{name if self.is_greeted else 'the worker'} has gone{cause}"))

@@ -123,6 +123,8 @@ class Connection:
         match message := parcel.message:
             case wire.Call():
                 self._requests.call(message)
+            case wire.Wait() if self._is_ready(message.storage):  # This spares a task.
+                self._answers.reply(message.question, None)
             case wire.Question():
                 self._answers.start(message.question, self._work_for(parcel))
             case wire.Release():
@@ -143,6 +145,10 @@ class Connection:
             case wire.Measure():
                 self._start_aside(parcel, self._measure)
         return None
+
+    def _is_ready(self, storage: int) -> bool:
+        handle, waits = self._holdings.handle(storage), self._owner.lanes.waits
+        return not self._channel.has_more and waits.is_ready_at_once(handle)
 
     def _work_for(self, parcel: Parcel) -> Callable[[], Awaitable[Parcel | None]]:
         """Storages are looked up now, as the next message may release them."""

@@ -28,6 +28,10 @@ def extent_of(layout: Layout) -> range:
     return range(bits.start - bits.start % (8 * ALIGNMENT), bits.stop + -bits.stop % 8)
 
 
+def _not_held(number: int) -> ProtocolError:
+    return ProtocolError(f"this client has no storage {number}")
+
+
 class Holdings:
     def __init__(self, owner: object, limit: int | None) -> None:
         self._owner, self._limit = owner, limit
@@ -53,8 +57,9 @@ class Holdings:
 
     def release(self, numbers: list[int]) -> None:
         for number in numbers:
-            self.handle(number)
-            self._size -= self._held.pop(number).size
+            if (held := self._held.pop(number, None)) is None:
+                raise _not_held(number)
+            self._size -= held.size
 
     def clear(self) -> None:
         self._held.clear()
@@ -66,7 +71,7 @@ class Holdings:
         """The handle of a place, if these bits from there are all the client's."""
         number, offset = place
         if (held := self._held.get(number)) is None:
-            raise ProtocolError(f"this client has no storage {number}")
+            raise _not_held(number)
         handle, extent, _ = held
         shift = 8 * offset
         if bits and not extent.start <= bits.start + shift < bits.stop + shift <= extent.stop:

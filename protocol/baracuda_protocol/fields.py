@@ -40,6 +40,8 @@ def _integer_or_integers(value: Any) -> int | tuple[int, ...]:
 def as_number(value: Any) -> complex:
     if type(value) is float or type(value) is bool:
         return value
+    if type(value) is int:
+        return _within_int64(value)
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int):
