@@ -17,7 +17,7 @@ from baracuda_actor import ops
 from benchmarks.row import Row
 from tests.latch import Fault
 
-KILLS, WORKERS, CLIENTS = 20, 4, 32
+KILLS, WORKERS, CLIENTS = 20, 6, 32
 BURST = 1000
 HUNG = 30.0
 """A call that takes this many seconds counts as hung."""
@@ -154,7 +154,10 @@ async def rows() -> AsyncIterator[Row]:
     logging.getLogger("baracuda_actor").setLevel(logging.ERROR)
     async with ba.Pool("cuda", setup="benchmarks.pool:setup") as pool:
         async with pool.session() as gpu:
-            found = await speeds(gpu)
-        found += [*await recovery(pool, "killed"), *await recovery(pool, "faulted")]
-    for row in found + await kills("cuda"):
+            for row in await speeds(gpu):
+                yield row
+        for how in ("killed", "faulted"):
+            for row in await recovery(pool, how):
+                yield row
+    for row in await kills("cuda"):
         yield row

@@ -6,6 +6,7 @@ import importlib
 import multiprocessing
 import os
 import platform
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -17,25 +18,35 @@ GROUPS = (
     "pipelines",
     "minilm",
     "pool",
+    "ray_calls",
     "embeddings",
     "soak",
 )
+NEED_NO_GPU = frozenset({"ray_calls"})
 
 
 def measure(group: str) -> list[dict[str, Any]]:
     async def collect() -> list[dict[str, Any]]:
         module = importlib.import_module(f"benchmarks.{group}")
-        return [dataclasses.asdict(row) async for row in module.rows()]
+        found = []
+        async for row in module.rows():
+            print(f"{row.name}: {row.ours:.4g} {row.unit}", file=sys.stderr)
+            found.append(dataclasses.asdict(row))
+        return found
 
     return asyncio.run(collect())
 
 
-def describe_machine() -> str:
+def describe_machine(uses_gpu: bool) -> str:
+    cores, python = len(os.sched_getaffinity(0)), platform.python_version()
+    if not uses_gpu:
+        return f"The CPU backend, {cores} cores, Python {python}"
+
     import torch
 
     return (
-        f"{torch.cuda.get_device_name()}, {len(os.sched_getaffinity(0))} cores, "
-        f"CUDA {torch.version.cuda}, Python {platform.python_version()}, "
+        f"{torch.cuda.get_device_name()}, {cores} cores, "
+        f"CUDA {torch.version.cuda}, Python {python}, "
         f"PyTorch {torch.__version__}"
     )
 
@@ -46,4 +57,5 @@ def run(groups: list[str]) -> dict[str, Any]:
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
         results = {group: pool.submit(measure, group).result() for group in groups}
-        return {"machine": pool.submit(describe_machine).result(), "groups": results}
+        machine = pool.submit(describe_machine, not NEED_NO_GPU.issuperset(groups)).result()
+        return {"machine": machine, "groups": results}

@@ -1,8 +1,9 @@
-"""Messages and descriptors over one Unix socket, on any event loop. Nothing here waits."""
+"""Messages and descriptors over one Unix socket, on any event loop. Only `drain` waits."""
 
 import array
 import contextlib
 import os
+import select
 import socket
 import threading
 from collections import deque
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from baracuda_actor.loops import Loop
-from baracuda_protocol.wire.frames import Decoder, ProtocolError, frame, text_of
+from baracuda_protocol.wire.frames import Decoder, Outgoing, ProtocolError, frame, text_of
 from baracuda_protocol.wire.messages import Carrier, Model
 
 _READ_SIZE = 2**18
@@ -116,7 +117,7 @@ class Channel:
         self._stop_writing: Callable[[], None] | None = None
         self._watch()
 
-    def send(self, message: Model, data: bytes = b"", file: File | None = None) -> None:
+    def send(self, message: Outgoing, data: bytes = b"", file: File | None = None) -> None:
         self.send_text(text_of(message), data, file)
 
     def send_text(self, text: bytes, data: bytes = b"", file: File | None = None) -> None:
@@ -142,6 +143,13 @@ class Channel:
         if texts and not self.is_closed:
             self._unsent.append((memoryview(whole := frame(texts, data)), file))
             self.unsent_size += len(whole)
+            self._write()
+
+    def drain(self, seconds: float) -> None:
+        """Blocks until all has been sent, or the peer has taken nothing for so long."""
+        writable = select.poll()
+        writable.register(self._socket, select.POLLOUT)
+        while self._unsent and writable.poll(1000 * seconds):
             self._write()
 
     def _write(self) -> None:
@@ -198,6 +206,9 @@ class Channel:
                 message, data = self._inbox.popleft()
                 has_file = self._files and isinstance(message, Carrier) and message.files
                 self._on_parcel(Parcel(message, data, self._files.popleft() if has_file else None))
+            # A descriptor comes with the first byte of its frame.
+            if self._files and not (self._inbox or self._decoder.is_mid_frame):
+                raise ProtocolError("a descriptor came that no message took")
         except ProtocolError as error:
             self._end(error)
 

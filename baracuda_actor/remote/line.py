@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import anyio
 
@@ -29,13 +29,13 @@ from baracuda_protocol.errors import (
 )
 from baracuda_protocol.wire import messages
 from baracuda_protocol.wire.errors import decode_error
-from baracuda_protocol.wire.frames import ProtocolError, text_of
+from baracuda_protocol.wire.frames import Outgoing, ProtocolError, text_of
 from baracuda_protocol.wire.messages import Goodbye, Hello, Model, Progress, Question
 
 _MOST_REDIALS, _REDIAL_DELAY = 20, 0.05
 
 Connect: TypeAlias = Callable[[], Awaitable[socket.socket]]
-Outgoing: TypeAlias = list[tuple[bytes, bytes, File | None] | None]
+Held: TypeAlias = list[tuple[bytes, bytes, File | None] | None]
 """Holds one message, or None while that is being made."""
 
 
@@ -62,8 +62,11 @@ class Line:
         """The one that may post, or None after the end."""
         self._pid = os.getpid()
         self._channel: Channel | None = None
-        self._held = deque[Outgoing]()
+        self._held = deque[Held]()
         self._clock_lead = 0
+        self.senders = 0
+        """How many callers are waiting for room."""
+        self._sending, self._asking = (anyio.Lock(fast_acquire=True) for _ in range(2))
         self._dial, self._redials = connect, _MOST_REDIALS
         self._cancel_connecting = loop.spawn(partial(self._connect, 0), isolated=True)
 
@@ -125,8 +128,15 @@ class Line:
         self.changed.set()
 
     def check_open(self) -> None:
-        if threading.get_ident() == self.thread and self._pid not in _forked:
-            return
+        if threading.get_ident() != self.thread or self._pid != _process[0]:
+            self._refuse()
+
+    def _check_loop(self) -> None:
+        """A wait on another loop of the same thread would never end."""
+        if self.thread is None or not self._loop.is_current() or self._pid != _process[0]:
+            self._refuse()
+
+    def _refuse(self) -> NoReturn:
         if os.getpid() != self._pid:
             raise ServiceClosedError("a session does not survive a fork; open a new one")
         if self.questions.ending is not None:
@@ -135,10 +145,8 @@ class Line:
             "a session, and its tensors, belong to the event loop and thread that opened it"
         )
 
-    def post(self, message: Model, data: bytes = b"", file: File | None = None) -> None:
-        self.post_text(text_of(message), data, file)
-
-    def post_text(self, text: bytes, data: bytes = b"", file: File | None = None) -> None:
+    def post(self, message: Outgoing, data: bytes = b"", file: File | None = None) -> None:
+        text = text_of(message)
         if self.is_greeted and not self._held:
             assert self._channel is not None
             self._channel.send_text(text, data, file)
@@ -156,7 +164,7 @@ class Line:
             except Exception as error:
                 self.end(error if isinstance(error, BaracudaError) else BaracudaError(repr(error)))
 
-        place: Outgoing = [None]
+        place: Held = [None]
         self._held.append(place)
         self._loop.spawn(fill, isolated=True)
 
@@ -177,10 +185,23 @@ class Line:
             )
 
     async def wait_for_room(self, count: int = 1) -> None:
-        """Waiters are woken in the order that they came."""
+        """Callers get their room in the order they asked, if they use it without awaiting."""
         self.check_open()
-        while not self.has_room(count):
-            await self._wait_for_change()
+        if self.senders or not self.has_room(count):
+            self.senders += 1
+            try:
+                await self._wait_in_turn(self._sending, partial(self.has_room, count))
+            finally:
+                self.senders -= 1
+
+    async def _wait_in_turn(self, turn: anyio.Lock, is_over: Callable[[], bool]) -> None:
+        """Only the first in line is woken by a change."""
+        self._check_loop()
+        with self._deadlines.enforce():
+            async with turn:
+                while self.thread is not None and not is_over():
+                    await self.changed.wait_anew()
+        self.check_open()
 
     def deadline(self) -> int | None:
         """The calling task's, on the worker's clock."""
@@ -188,10 +209,13 @@ class Line:
         return None if deadline is None else max(deadline.at + self._clock_lead, 0)
 
     async def put(self, kind: type[Question], **fields: Any) -> Pending:
-        self.check_open()
-        while len(self.questions.open) >= self.hello.questions:
-            await self._wait_for_change()
+        self._check_loop()
+        if not self._may_ask() or self._asking.locked():
+            await self._wait_in_turn(self._asking, self._may_ask)
         return self.questions.put(kind, **fields)
+
+    def _may_ask(self) -> bool:
+        return len(self.questions.open) < self.hello.questions
 
     async def ask(self, kind: type[Question], **fields: Any) -> Any:
         pending = await self.put(kind, **fields)
@@ -215,20 +239,23 @@ class Line:
         return await self.questions.answer_to(pending)
 
     def ask_aside(self, message: Model, seconds: float) -> Parcel:
-        """Blocks. Any thread may ask."""
+        """Blocks. Any thread may ask. It overtakes messages that are still being made."""
+        if self.thread is None or self._pid != _process[0]:
+            self._refuse()
+        if (channel := self._channel) is None or not self.is_greeted:
+            raise WorkerLostError("the session is still waiting for a worker")
 
         def send(file: File) -> None:
-            self.post(message, file=file)
+            if self._loop.is_current():
+                channel.send(message, file=file)
+                channel.drain(seconds)
+            else:
+                self._loop.call_soon(partial(channel.send, message, file=file))
 
-        if self._loop.is_current() or self.thread is None:
-            self.check_open()
-            if self._held or self._channel is None or self._channel.unsent_size:
-                raise BaracudaError("the session is busy sending; await it first, or use a thread")
-            return ask_aside(send, seconds)
-        return ask_aside(lambda file: self._loop.call_soon(partial(send, file)), seconds)
+        return ask_aside(send, seconds)
 
 
-_forked = set[int]()
-"""The processes that this one was forked from. Looking here is quicker than `os.getpid`."""
+_process = [os.getpid()]
+"""Looking here is quicker than `os.getpid`."""
 
-os.register_at_fork(after_in_child=lambda: _forked.add(os.getppid()))
+os.register_at_fork(after_in_child=lambda: _process.insert(0, os.getpid()))

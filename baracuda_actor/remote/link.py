@@ -3,12 +3,9 @@
 It applies the shape rules itself, and names the results, so that a request needs no answer.
 """
 
-import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
-
-from pydantic_core import to_json
 
 from baracuda_actor.deadline import Deadlines
 from baracuda_actor.host import Host, Poster
@@ -28,7 +25,15 @@ from baracuda_protocol.encoding import encode_value
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.request import naming
-from baracuda_protocol.wire.messages import DefineOp, Form, Hello, Release, Wait
+from baracuda_protocol.wire.messages import (
+    MAX_ROUTINES,
+    DefineOp,
+    Form,
+    Hello,
+    Release,
+    Wait,
+    Withdraw,
+)
 
 _T = TypeVar("_T")
 
@@ -55,7 +60,7 @@ class Link(Host):
         self.dropped_storages, self.dropped_routines = deque[int](), deque[int]()
         self._will_release = False
         self._storages = 0
-        self._routines = itertools.count()
+        self._routines = self._released_routines = 0
         self._ops: dict[Hashable, _Op | Views] = {}
         self._reporter: int | None = None
 
@@ -82,7 +87,14 @@ class Link(Host):
         return self._storages - count
 
     def new_routine(self) -> Routine:
-        return Routine(self, next(self._routines))
+        if self._routines - self._released_routines >= MAX_ROUTINES:
+            self.release()
+        if self._routines - self._released_routines >= MAX_ROUTINES:
+            raise InvalidRequestError(
+                f"a session may keep {MAX_ROUTINES:,} ops and graphs; drop some of its pipelines"
+            )
+        self._routines += 1
+        return Routine(self, self._routines - 1)
 
     def tensor(self, layout: Layout, number: int) -> Tensor:
         """Over a storage that the latest request makes."""
@@ -130,7 +142,6 @@ class Link(Host):
         line.check_room()
         first, count = self._storages, len(layouts)
         self._reporter = written[0].block.number if written and not count else None
-        # Building a `Call` would take as long as all the rest, and the worker validates this one.
         call = {
             "kind": "call",
             "routine": routine.number,
@@ -143,11 +154,11 @@ class Link(Host):
         deadline = line.deadline()
         if actor or deadline is not None or not count:
             call |= {"target": self._reporter, "actor": actor, "deadline": deadline}
-        line.post_text(to_json(call))
+        line.post(call)
         self._storages += count
         line.posted += 1
         for handle in written:
-            handle.block.written, handle.block.is_rewritten = line.posted, True
+            handle.block.written = line.posted
         return list(map(self.tensor, layouts, range(first, first + count)))
 
     def place_of(self, handle: Any) -> tuple[int, int]:
@@ -156,13 +167,13 @@ class Link(Host):
         if handle.block.link is not self:
             handle.block.link.check_open()
             raise InvalidRequestError(
-                "a tensor belongs to another session, or to another worker; `shared` moves a "
+                "a tensor belongs to another service, session or worker; `shared` moves a "
                 "session to its tensor's worker, so call it before making other tensors"
             )
         return handle.block.number, handle.offset
 
     async def send(self, request: Request, route: Route | None = None) -> Any:
-        if not self.line.has_room() and request.views() is None:
+        if (self.line.senders or not self.line.has_room()) and request.views() is None:
             await self.line.wait_for_room()
         return self.submit(request, route)
 
@@ -170,19 +181,26 @@ class Link(Host):
         if timeout is not None:
             with self.deadlines.within(timeout):
                 return await self.ask(request, route, None)
-        before = self.line.posted
         result = await self.send(request, route)
-        first = result[0] if isinstance(result, tuple) else result
-        await self._ready(first, withdraws=first.handle.block.written > before)
+        first, *others = result if isinstance(result, tuple) else [result]
+        written = first.handle.block.written
+        try:
+            await self._ready(first)
+        except BaseException:
+            if written > self.line.done and request.views() is None:
+                self.line.post(Withdraw(request=written - 1))
+            raise
+        for other in others:
+            other.handle.block.known_good = max(other.handle.block.known_good, written)
         return result
 
     def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
         return self._ready(tensor).__await__()
 
-    async def _ready(self, tensor: Tensor, withdraws: bool = False) -> Tensor:
+    async def _ready(self, tensor: Tensor) -> Tensor:
         block = tensor.handle.block
         if (written := block.written) > block.known_good or block.is_shared:
-            await self.line.ask(Wait, storage=block.number, withdraws=withdraws)
+            await self.line.ask(Wait, storage=block.number)
             block.known_good = max(block.known_good, written)
         elif self.line.thread is None:
             self.line.check_open()
@@ -216,6 +234,7 @@ class Link(Host):
         self._will_release = False
         while self.dropped_storages or self.dropped_routines:
             storages, routines = _drain(self.dropped_storages), _drain(self.dropped_routines)
+            self._released_routines += len(routines)
             self.line.post(Release(storages=storages, routines=routines))
 
 

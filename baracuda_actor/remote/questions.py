@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 from baracuda_actor.failure import Failure
@@ -10,10 +11,15 @@ from baracuda_actor.loops import Loop
 from baracuda_actor.remote.channel import Channel, File, Parcel
 from baracuda_protocol.errors import DeadlineError
 from baracuda_protocol.wire.errors import decode_error, encode_error
-from baracuda_protocol.wire.frames import ProtocolError
-from baracuda_protocol.wire.messages import Answer, Cancel, Failed, Model, Question
+from baracuda_protocol.wire.frames import Outgoing, ProtocolError
+from baracuda_protocol.wire.messages import Answer, Cancel, Failed, Question
 
-Send: TypeAlias = Callable[[Model, bytes, File | None], None]
+Send: TypeAlias = Callable[[Outgoing, bytes, File | None], None]
+
+
+@cache
+def _name_of(kind: type[Question]) -> str:
+    return str(kind.model_fields["kind"].default)
 
 
 class Pending:
@@ -51,7 +57,7 @@ class Questions:
         if data or file:
             fields |= {"size": len(data), "files": int(file is not None)}
         pending = Pending(next(self._numbers), take)
-        self._send(kind(question=pending.number, **fields), data, file)
+        self._send({"kind": _name_of(kind), "question": pending.number, **fields}, data, file)
         self.open[pending.number] = pending
         return pending
 
@@ -105,7 +111,9 @@ def answer(value: Any = None, data: bytes = b"", file: File | None = None) -> Pa
 def reply_of(question: int, outcome: Parcel | BaseException | None) -> Parcel:
     if isinstance(outcome, BaseException):
         return Parcel(Failed(question=question, error=encode_error(outcome)))
-    value, data, file = outcome or answer()
+    if outcome is None:
+        return Parcel({"kind": "answer", "question": question})
+    value, data, file = outcome
     files = int(file is not None)
     return Parcel(Answer(question=question, value=value, size=len(data), files=files), data, file)
 

@@ -7,7 +7,6 @@ from baracuda_actor._lane import Handle, Ticket
 from baracuda_actor.remote.channel import Channel
 from baracuda_actor.waits import Waits
 from baracuda_protocol.wire.frames import ProtocolError
-from baracuda_protocol.wire.messages import Progress
 
 _REPORT_DELAY = 0.001
 """An answer usually takes the news along before this, with no task to wake."""
@@ -40,7 +39,7 @@ class Ledger:
             tickets.popleft()
             self._done += 1
         if self._done > before:
-            self._channel.send(Progress(done=self._done))
+            self._channel.send({"kind": "progress", "done": self._done})
 
     async def _keep_reporting(self) -> None:
         while self._tickets:
@@ -50,6 +49,12 @@ class Ledger:
                 await self._waits.settled(self._tickets[0])
                 self.report()
         self._reporter = None
+
+    def withdraw(self, request: int) -> None:
+        if request >= self._done + len(self._tickets):
+            raise ProtocolError(f"this client has not made request {request}")
+        if request >= self._done and (ticket := self._tickets[request - self._done]) is not None:
+            self._waits.give_up(ticket)
 
     def unsettled(self) -> list[Ticket | None]:
         return list(self._tickets)

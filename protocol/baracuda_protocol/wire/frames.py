@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from baracuda_protocol.encoding import first_problem
 from baracuda_protocol.errors import InvalidRequestError
@@ -16,6 +17,9 @@ VERSION = 1
 MAX_TEXT = 8 * 2**20
 MAX_DATA = 8 * 2**20
 MAX_MESSAGES = 1024
+
+Outgoing: TypeAlias = Model | dict[str, Any]
+"""Frequent messages are sent as plain fields, since building a model takes as long as the rest."""
 
 _HEADER = struct.Struct("<4sIII")
 
@@ -31,9 +35,9 @@ def adapter_of(kinds: Any) -> TypeAdapter[list[Model]]:
     return TypeAdapter(Annotated[list[Annotated[kinds, Field(discriminator="kind")]], limits])
 
 
-def text_of(message: Model) -> bytes:
+def text_of(message: Outgoing) -> bytes:
     try:
-        text: bytes = message.__pydantic_serializer__.to_json(message)
+        text = to_json(message)
     except ValueError as error:
         raise InvalidRequestError(f"the request cannot be sent: {error}") from None
     if len(text) + len(b"[]") > MAX_TEXT:
