@@ -138,6 +138,20 @@ def test_what_is_fused(function, expected):
     assert names(fusion.fuse(traced(function, X, ROW))) == expected
 
 
+def test_a_widening_cast_is_repeated_for_the_kernels_that_can_take_it_in():
+    def norm(x):
+        wide = ops.cast(x, "float32")
+        return wide / ops.mean(wide * wide, -1, keepdim=True)
+
+    def product(x):
+        wide = ops.cast(x, "float32")
+        return wide @ ops.exp(wide)
+
+    halves = spec(4, 4, dtype="float16")
+    assert names(optimise(traced(norm, halves))) == ["mul+mean", "div"]
+    assert names(optimise(traced(product, halves))) == ["cast", "exp", "matmul"]
+
+
 def test_a_value_is_not_computed_after_its_input_has_changed():
     def function(x):
         y = ops.exp(x)

@@ -1,7 +1,7 @@
 """Each pass takes a graph and gives one with the same results, in time linear in its size."""
 
 from baracuda_actor.pipelines.graph import Graph
-from baracuda_actor.pipelines.passes import boundary, checks, epilogues, fusion, prune
+from baracuda_actor.pipelines.passes import boundary, casts, checks, epilogues, fusion, prune
 
 PASSES = (
     boundary.load_numbers,
@@ -10,6 +10,7 @@ PASSES = (
     prune.merge_repeated,
     epilogues.fold_epilogues,
     boundary.write_outputs_directly,
+    casts.repeat_casts,
     fusion.fuse,
     boundary.stage_arguments,
     checks.gather_statuses,

@@ -85,6 +85,11 @@ def _formula_of(node: Node) -> Formula | None:
     return None
 
 
+def can_take_in(node: Node) -> bool:
+    """Whether it can compute what it reads."""
+    return isinstance(node.request, Reduction | RowNorm) or _formula_of(node) is not None
+
+
 class Kernel:
     """A node, and the formulas that it has taken in, latest first."""
 
