@@ -30,7 +30,8 @@ class Dispatcher(Host):
     transfers: Transfers
 
     def __init__(self, lanes: Lanes, settings: Settings) -> None:
-        super().__init__(lanes.topology.owners["pipelines"], settings.pipeline_cache_size)
+        super().__init__(lanes.topology.owners["pipelines"])
+        self.pipeline_cache_size = settings.pipeline_cache_size
         self.lanes = lanes
         self.device = lanes.backend.device
         self.jobs = JobCache(lanes.backend, lanes.topology, settings)

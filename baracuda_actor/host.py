@@ -38,12 +38,12 @@ class Host(ABC):
     loop: Loop
     deadlines: Deadlines
     transfers: Mover
+    pipeline_cache_size: int
 
-    def __init__(self, pipeline_lanes: Iterable[int], pipeline_cache_size: int) -> None:
+    def __init__(self, pipeline_lanes: Iterable[int]) -> None:
         self.tracer: Tracer | None = None
         """While there is one, it gets every request."""
         self.pipeline_lanes = itertools.cycle(pipeline_lanes)
-        self.pipeline_cache_size = pipeline_cache_size
         self.pipeline_caches = weakref.WeakValueDictionary[int, Any]()
         """They hold libraries' resources, so closing empties them."""
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 class Storage:
     """It belongs to one link, and so to one generation of one worker."""
 
-    __slots__ = ("is_rewritten", "is_shared", "known_good", "link", "number", "written")
+    __slots__ = ("is_shared", "known_good", "link", "number", "written")
 
     def __init__(self, link: "Link", number: int, written: int) -> None:
         self.link = link
@@ -18,7 +18,6 @@ class Storage:
         """The count of the link's requests, as of the last one to write it."""
         self.known_good = -1
         """The same, as of the last time that awaiting it succeeded."""
-        self.is_rewritten = False
         self.is_shared = False
         """Whether other clients may write it too."""
 

@@ -52,7 +52,7 @@ class Link(Host):
     transfers: RemoteTransfers
 
     def __init__(self, loop: Loop, deadlines: Deadlines, connect: Connect, hello: Hello) -> None:
-        super().__init__(range(_STREAMS), hello.pipeline_cache_size)
+        super().__init__(range(_STREAMS))
         self.loop, self.deadlines = loop, deadlines
         self.line = Line(loop, deadlines, connect, hello, self._forget)
         self.transfers = RemoteTransfers(self)
@@ -67,6 +67,10 @@ class Link(Host):
     @property
     def device(self) -> str:  # type: ignore[override]
         return self.line.hello.device
+
+    @property
+    def pipeline_cache_size(self) -> int:  # type: ignore[override]
+        return self.line.hello.pipeline_cache_size
 
     def _forget(self) -> None:
         self._ops.clear()

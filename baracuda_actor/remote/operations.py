@@ -139,7 +139,8 @@ def _known_kernel(source: _Expression | _Kernel, values: dict[str, Any]) -> Requ
 
 def _message_called(name: str) -> type[Request]:
     for kind in _descendants(Request):
-        if _name_of(kind) == name and dataclasses.is_dataclass(kind) and not _is_ours(kind):
+        is_checked = dataclasses.is_dataclass(kind) or kind.__init__ is object.__init__
+        if _name_of(kind) == name and is_checked and not _is_ours(kind):
             return kind
     raise InvalidRequestError(
         f"the worker has no message {name!r:.200}; define it in a module that its `setup` imports"

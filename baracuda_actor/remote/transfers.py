@@ -69,13 +69,24 @@ class RemoteTransfers(Mover):
         )
 
     async def _download(self, tensor: Tensor, out: Array, is_callers: bool) -> None:
+        """If a write could fall between the pieces, they are taken from a copy."""
+        block = tensor.handle.block
+        written = block.written
         if out.nbytes <= self._line.hello.inline_size:
             await self._read(tensor, 0, out, None)
+            block.known_good = max(block.known_good, written)
             return
-        block = (await tensor).handle.block
-        if block.is_rewritten or block.is_shared:  # A write could fall between the pieces.
-            tensor = await self._link.ask(Clone(tensor), None, None)
-        await self._in_pieces(out, out.dtype, partial(self._read, tensor), see_out=is_callers)
+
+        async def read(start: int, piece: Array, slot: int | None) -> None:
+            if block.written == written:
+                await self._read(tensor, start, piece, slot)
+
+        if not block.is_shared:
+            await tensor
+            await self._in_pieces(out, out.dtype, read, see_out=is_callers)
+        if block.is_shared or block.written != written:
+            copy = await self._link.ask(Clone(tensor), None, None)
+            await self._in_pieces(out, out.dtype, partial(self._read, copy), see_out=is_callers)
 
     async def _read(self, tensor: Tensor, start: int, piece: Array, slot: int | None) -> None:
         storage, offset = tensor.handle.place

@@ -76,7 +76,7 @@ class Connection:
         try:
             rest = self._handle(parcel)
         except MailboxFullError:
-            rest = self._once_there_is_room(parcel)
+            rest = self._requests.once_there_is_room(partial(self._handle, parcel))
         except Exception as error:
             self._break_off(error)
             return
@@ -90,17 +90,6 @@ class Connection:
         if not detour.cancelled() and (error := detour.exception()) is not None:
             self._break_off(error)
         self._channel.resume()
-
-    async def _once_there_is_room(self, parcel: Parcel) -> None:
-        lanes = self._owner.lanes
-        while True:
-            for lane in lanes.topology.lanes:
-                await lanes.wait_for_room(lane)
-            try:
-                self._handle(parcel)
-            except MailboxFullError:
-                continue
-            return
 
     def _break_off(self, error: BaseException) -> None:
         if not isinstance(error, BaracudaError | ValueError):
@@ -122,7 +111,7 @@ class Connection:
         """Gives whatever must still be done before the next message is taken."""
         match message := parcel.message:
             case wire.Call():
-                self._requests.call(message)
+                return self._requests.call(message)
             case wire.Wait() if self._is_ready(message.storage):  # This spares a task.
                 self._answers.reply(message.question, None)
             case wire.Question():
@@ -139,6 +128,8 @@ class Connection:
                 return self._requests.bring_in(message, parcel)
             case wire.Cancel():
                 self._answers.cancel(message.question)
+            case wire.Withdraw():
+                self._ledger.withdraw(message.request)
             case wire.Export():
                 tensor = self._holdings.tensor(message.place, message.form.layout())
                 self._start_aside(parcel, partial(self._copies.send_out, tensor))
@@ -156,12 +147,11 @@ class Connection:
         match message := parcel.message:
             case wire.Wait():
                 tensor = Tensor(_NO_ELEMENTS, holdings.handle(message.storage), self._owner)
-                tickets = tensor.handle.pending() if message.withdraws else []
-                return partial(self._wait, tensor, tickets[:1])
+                return partial(self._wait, tensor)
             case wire.Read():
                 return partial(self._copies.read, *self._copies.bytes_of(message))
             case wire.Write():
-                return partial(self._wait, self._copies.write(message, parcel.data), [])
+                return partial(self._wait, self._copies.write(message, parcel.data))
             case wire.Invoke():
                 self._copies.check_inline(len(parcel.data))
                 return invoke(self._premises, holdings, message, parcel.data)
@@ -174,13 +164,8 @@ class Connection:
                 return partial(self._borrow, message)
         return self._copies.open_ring
 
-    async def _wait(self, tensor: Tensor, withdrawn: list[Any]) -> None:
-        try:
-            await tensor
-        except asyncio.CancelledError:
-            for ticket in withdrawn:
-                self._owner.lanes.waits.give_up(ticket)
-            raise
+    async def _wait(self, tensor: Tensor) -> None:
+        await tensor
 
     async def _synchronize(self, tickets: list[Any]) -> None:
         for ticket in reversed(tickets):

@@ -3,8 +3,9 @@
 One that cannot be taken fails its results. One that breaks the protocol ends the connection.
 """
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,14 +19,23 @@ from baracuda_actor.worker.copies import Copies
 from baracuda_actor.worker.holdings import ANYWHERE, Holdings
 from baracuda_actor.worker.premises import Premises
 from baracuda_actor.worker.progress import Ledger
-from baracuda_actor.worker.routines import MAX_ROUTINES, Routine, graph_routine, op_routine
+from baracuda_actor.worker.routines import Routine, graph_routine, op_routine
+from baracuda_protocol import Clone
 from baracuda_protocol.encoding import decode_value, refusal_of
 from baracuda_protocol.errors import MailboxFullError
 from baracuda_protocol.fields import as_number
 from baracuda_protocol.layout import storage_size
 from baracuda_protocol.wire.errors import decode_error
 from baracuda_protocol.wire.frames import ProtocolError
-from baracuda_protocol.wire.messages import Call, DefineGraph, DefineOp, Import, Release, Upload
+from baracuda_protocol.wire.messages import (
+    MAX_ROUTINES,
+    Call,
+    DefineGraph,
+    DefineOp,
+    Import,
+    Release,
+    Upload,
+)
 
 
 def seconds_until(deadline: int | None) -> float | None:
@@ -74,7 +84,8 @@ class Requests:
         for number in message.routines:
             self._routines.pop(number, None)
 
-    def call(self, call: Call) -> None:
+    def call(self, call: Call) -> Coroutine[Any, Any, None] | None:
+        """If its mailbox is full, gives what posts it once there is room."""
         holdings = self._holdings
         holdings.release(call.release)
         call.release.clear()
@@ -85,7 +96,7 @@ class Requests:
             self._post(
                 call.result, [(ANYWHERE, 0)] * call.results, target, partial(_raise, routine)
             )
-            return
+            return None
         if (len(call.tensors), call.results) != (len(routine.tensors), len(routine.results)):
             raise ProtocolError(f"routine {call.routine} has other numbers of tensors or results")
         tensors = [
@@ -93,7 +104,28 @@ class Requests:
             for place, (layout, bits) in zip(call.tensors, routine.tensors, strict=True)
         ]
         run = partial(self._run, routine, call, tensors)
-        self._post(call.result, routine.results, target, run)
+        try:
+            self._post(call.result, routine.results, target, run)
+        except MailboxFullError:
+            post = partial(self._post, call.result, routine.results, target, run)
+            return self._post_patiently(post, tensors if routine.in_place else [])
+        return None
+
+    async def _post_patiently(self, post: Callable[[], None], operands: list[Tensor]) -> None:
+        """A write would copy the sources that it overlaps at each try, and fill the room again."""
+        for place, source in enumerate(operands[1:], 1):
+            if source.handle.shares_storage(operands[0].handle):
+                operands[place] = await self._owner.send(Clone(source))
+        await self.once_there_is_room(post)
+
+    async def once_there_is_room(self, post: Callable[[], object]) -> None:
+        lanes = self._owner.lanes
+        while True:
+            for lane in lanes.topology.lanes:
+                await lanes.wait_for_room(lane)
+            with contextlib.suppress(MailboxFullError):
+                post()
+                return
 
     def _run(self, routine: Routine, call: Call, tensors: list[Tensor]) -> Any:
         numbers = [as_number(decode_value(number)) for number in call.numbers]
@@ -139,7 +171,7 @@ class Requests:
         holdings.check_new(first, len(made))
         try:
             if self._premises.draining is not None:
-                raise self._premises.draining.with_traceback(None)
+                raise refusal_of(self._premises.draining)
             holdings.check_size(sum([size for _, size in made]))
             results = run()
         except (MailboxFullError, ProtocolError):
@@ -155,4 +187,5 @@ class Requests:
 
 
 def _raise(error: Exception) -> Any:
-    raise error.with_traceback(None)
+    """A copy, since a traceback on one that is kept would keep tensors and descriptors."""
+    raise refusal_of(error)

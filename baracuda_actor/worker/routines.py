@@ -23,8 +23,6 @@ from baracuda_protocol.operand import Number, Operand
 from baracuda_protocol.request import naming
 from baracuda_protocol.wire.messages import DefineGraph, DefineOp, Form
 
-MAX_ROUTINES = 2**14
-
 
 class Routine(NamedTuple):
     tensors: list[tuple[Layout, range]]
@@ -34,6 +32,7 @@ class Routine(NamedTuple):
     """The extent of each, and its size."""
     run: Callable[[list[Tensor], list[complex], Route | None], Any]
     """Gives a tensor or a tuple of them."""
+    in_place: bool = False
 
     @classmethod
     def of(
@@ -65,7 +64,8 @@ def op_routine(premises: Premises, definition: DefineOp) -> Routine:
         return submit(call, route)
 
     layouts, kinds = [x.layout for x in request.tensors()], [type(vars(request)[n]) for n in names]
-    return Routine.of(layouts, kinds, () if request.in_place else results, run)
+    routine = Routine.of(layouts, kinds, () if request.in_place else results, run)
+    return routine._replace(in_place=request.in_place)
 
 
 async def graph_routine(premises: Premises, holdings: Holdings, definition: DefineGraph) -> Routine:

@@ -95,6 +95,8 @@ def refusal_of(error: BaseException) -> Exception:
 
 def first_problem(error: pydantic.ValidationError) -> str:
     """One line, without the input, which may be large."""
+    if error.error_count() > 10_000:  # Even listing them would take seconds.
+        return f"it has {error.error_count():,} mistakes"
     problem = error.errors(include_input=False)[0]
     place = ".".join(map(str, problem["loc"]))
     return f"{place}: {problem['msg']}" if place else problem["msg"]

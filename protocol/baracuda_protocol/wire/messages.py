@@ -9,6 +9,7 @@ from baracuda_protocol.layout import ALIGNMENT, MAX_ELEMENTS, MAX_RANK, Layout
 
 MAX_OPERANDS = 2000
 MAX_NAME = 200
+MAX_ROUTINES = 2**14
 
 _T = TypeVar("_T")
 
@@ -116,7 +117,7 @@ class DefineOp(Model):
 
     kind: Literal["define_op"] = "define_op"
     routine: Count
-    op: str
+    op: str = Field(max_length=1000)
     fields: dict[str, Any]
 
 
@@ -182,8 +183,13 @@ class Wait(Question):
 
     kind: Literal["wait"] = "wait"
     storage: Count
-    withdraws: bool = False
-    """Whether cancelling it withdraws the storage's latest request, if that has not started."""
+
+
+class Withdraw(Model):
+    """Fails a request, unless it has started. Requests are counted from 0."""
+
+    kind: Literal["withdraw"] = "withdraw"
+    request: Count
 
 
 class Synchronize(Question):
@@ -351,6 +357,6 @@ class PoolStatus(Model):
 
 ToWorker: TypeAlias = (
     DefineOp | DefineGraph | Call | Upload | Import | Release | Cancel | Wait | Synchronize
-) | (OpenRing | Write | Read | Export | Measure | Share | Borrow | Invoke)
+) | (OpenRing | Write | Read | Export | Measure | Share | Borrow | Invoke | Withdraw)
 ToDaemon: TypeAlias = Open | Locate | Deploy | Publish | Survey | Cancel
 ToClient: TypeAlias = Hello | Answer | Failed | Progress | Goodbye
