@@ -1,9 +1,9 @@
 """NumPy's view of a storage, and conversions that behave as the GPU's do."""
 
+import importlib
 from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from baracuda_actor.staging import Array
@@ -52,17 +52,22 @@ def convert(array: Array, dtype: DType) -> Array:
     if dtypes.is_complex(array.dtype) and name not in dtypes.COMPLEX | dtypes.BOOL:
         array = array.real
     if name in dtypes.NIBBLES:
-        whole = ml_dtypes.iinfo(dtype)
+        whole = _ml_dtypes().iinfo(dtype)
         array = np.clip(np.nan_to_num(array.astype(np.float32)), whole.min, whole.max)
         array = array.astype(np.int8)
     elif name in dtypes.FLOAT8:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(_ml_dtypes().finfo(dtype).max)
         array = np.clip(array.astype(np.float32), -largest, largest)
     elif name in dtypes.HALVES:
         array = array.astype(np.float32, copy=False)
     elif name in dtypes.INTEGERS:
         array = array.astype(np.int64, copy=False)
     return np.asarray(array).astype(dtype, copy=False)
+
+
+def _ml_dtypes() -> Any:
+    """Importing it can take over a second, which whoever named one of its types has spent."""
+    return importlib.import_module("ml_dtypes")
 
 
 def _memory(tensor: Operand) -> tuple[Array, int]:
