@@ -11,6 +11,7 @@ from baracuda_actor.host import Host
 from baracuda_actor.moving import host_array
 from baracuda_actor.pipelines.background import Context
 from baracuda_actor.pipelines.batching import Batched
+from baracuda_actor.pipelines.graph import Graph
 from baracuda_actor.pipelines.items import take_apart
 from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.pipelines.streaming import Flight, Flow, Stream
@@ -48,10 +49,11 @@ class Deployment:
     """One version of what a service serves under a name."""
 
     def __init__(
-        self, owner: Host, served: Pipeline | Batched, is_stateful: bool, version: int = 0
+        self, owner: Host, served: Pipeline | Batched, graphs: Sequence[Graph], version: int
     ) -> None:
         self._owner, self._served = owner, served
-        self.is_stateful = is_stateful
+        self.weights = [handle for graph in graphs for handle in graph.weights.values()]
+        self.is_stateful = any(key in graph.weights for graph in graphs for key in graph.state())
         self.version = version
 
     async def call(

@@ -1,11 +1,14 @@
 """The deployments and tensors that one service knows by name."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 from baracuda_actor.deployment import Deployment, check_name, on_host, with_leaves
 from baracuda_actor.dispatcher import Dispatcher
+from baracuda_actor.pipelines import saving
 from baracuda_actor.pipelines.batching import Batched
 from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.pipeline import Pipeline
@@ -53,12 +56,20 @@ class Registry:
             post = pipeline._compiled_as(trace).post
             assert isinstance(post, Replay | Stages)
             await post.prepare()
-        graphs = [trace.graph for trace in traces]
-        is_stateful = any(key in graph.weights for graph in graphs for key in graph.state())
-        return Deployment(self._owner, served, is_stateful, version)
+        return Deployment(self._owner, served, [trace.graph for trace in traces], version)
 
-    async def deploy(self, name: str, served: Callable[..., Any], examples: Sequence[Any]) -> None:
+    async def load(self, path: str | os.PathLike[str]) -> tuple[Pipeline, list[Trace]]:
+        function, traces = await saving.load(self._owner, path)
+        pipeline = Pipeline(self._owner, function)
+        pipeline._reserved = len(traces)
+        return pipeline, traces
+
+    async def deploy(self, name: str, served: Any, examples: Sequence[Any]) -> None:
+        self.check_open()
         check_room(name, self.deployments)
+        if isinstance(served, str | os.PathLike) and not examples:
+            self.deployments[name] = await self.prepare(*await self.load(served))
+            return
         if not isinstance(served, Pipeline | Batched):
             served = Pipeline(self._owner, served)
         traces = served._traces(examples)
@@ -72,6 +83,12 @@ class Registry:
         if name not in self.deployments:
             raise unknown("deployment", name, [*self.deployments])
         return self.deployments[name]
+
+    def must_stay(self, name: str) -> bool:
+        """Whether another worker's copy of a deployment would miss writes to its tensors."""
+        found = self._find(name)
+        pairs = product(found.weights, self.tensors.values())
+        return found.is_stateful or any(one.shares_storage(x.handle) for one, x in pairs)
 
     async def is_stateful(self, name: str) -> bool:
         return self._find(name).is_stateful

@@ -159,8 +159,8 @@ class Service(Frontend):
         if lanes.group.fault or lanes.has_abandoned:
             raise lanes.supervisor.fault() or ServiceClosedError("the service closed first")
 
-    async def deploy(self, name: str, served: Callable[..., Any], *examples: Any) -> None:
-        """Gives a name to a pipeline, a batched function or a function of tensors.
+    async def deploy(self, name: str, served: Any, *examples: Any) -> None:
+        """Gives a name to a pipeline, a batched function, a function of tensors or a saved file.
 
         It is compiled for the examples, each one argument or a tuple of them. In a pool's `setup`,
         this offers it to the pool's clients.

@@ -1,6 +1,8 @@
 """Starts workers as child processes."""
 
+import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -46,7 +48,8 @@ class Child:
             )
 
     async def end(self) -> str:
-        self._process.kill()
+        with contextlib.suppress(ProcessLookupError):  # Whatever it has started goes too.
+            os.killpg(self._process.pid, signal.SIGKILL)
         status = await anyio.to_thread.run_sync(self._process.wait)
         return f"it ended by signal {-status}" if status < 0 else f"it ended with status {status}"
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -11,7 +11,7 @@ from baracuda_actor.registry import check_room, unknown
 from baracuda_actor.remote.channel import File
 from baracuda_actor.worker import orders
 from baracuda_protocol.errors import WorkerLostError
-from baracuda_protocol.wire.messages import Batching
+from baracuda_protocol.wire.messages import Batching, Question
 
 
 class _Version(NamedTuple):
@@ -38,14 +38,14 @@ class Names:
     async def catch_up(self, member: Member, started: orders.Started) -> None:
         for name, has_state in started.deployments.items():
             if not _adopt(self.deployments, name, member if has_state else None):
-                member.channel.send(orders.Switch(name=name, version=None))
+                await member.questions.ask(orders.Switch, name=name, version=None)
         for name in started.tensors:
             if not _adopt(self.tensors, name, member):
-                member.channel.send(orders.Unshare(name=name))
+                await member.questions.ask(orders.Unshare, name=name)
         for name, entry in list(self.deployments.items()):
             if entry.version is not None:
                 await _stage(member, name, entry.version)
-                member.channel.send(orders.Switch(name=name, version=entry.version.number))
+                await member.questions.ask(orders.Switch, name=name, version=entry.version.number)
 
     async def deploy(
         self, members: list[Member], name: str, file: File, batching: Batching | None
@@ -65,20 +65,25 @@ class Names:
             if not loaded:
                 raise WorkerLostError(f"every worker was lost while it loaded {name!r}")
             self.deployments[name] = _Entry(None, loaded[0]) if has_state else _Entry(version, None)
-            for member in members:
-                number = version.number if member in loaded else None
-                member.channel.send(orders.Switch(name=name, version=number))
+            try:  # No worker may serve the old one once another serves the new.
+                others = [member for member in members if member not in loaded]
+                await _tell(others, orders.Switch, name=name, version=None)
+            finally:
+                await _tell(loaded, orders.Switch, name=name, version=version.number)
         finally:
             for member in members:
                 member.channel.send(orders.Discard())
-                member.channel.flush()
 
-    def publish(self, name: str, member: Member | None) -> None:
-        check_room(name, self.tensors)
-        if (old := self.tensors.pop(name, None)) and old.home and old.home is not member:
-            old.home.channel.send(orders.Unshare(name=name))
-        if member is not None:
+    async def publish(self, name: str, member: Member | None) -> None:
+        """It waits for the old one to go, or that order could undo the client's next `share`."""
+        old = self.tensors.get(name)
+        if member is None:
+            self.tensors.pop(name, None)
+        else:
+            check_room(name, self.tensors)
             self.tensors[name] = _Entry(None, member)
+        if old and old.home and old.home is not member:
+            await _tell([old.home], orders.Unshare, name=name)
 
     def home_of(self, name: str, what: str) -> Member | None:
         """The only worker that has it, or None if all do."""
@@ -106,6 +111,14 @@ def _adopt(entries: dict[str, _Entry], name: str, home: Member | None) -> bool:
             return False
     entries[name] = _Entry(None, home, is_from_setup=True)
     return True
+
+
+async def _tell(members: list[Member], order: type[Question], **fields: Any) -> None:
+    """All get the order, even if this is cancelled. It waits until each obeys, or is lost."""
+    asked = [(x, x.questions.put(order, **fields)) for x in members if not x.lost.is_set]
+    for member, pending in asked:
+        with contextlib.suppress(WorkerLostError):
+            await member.questions.answer_to(pending)
 
 
 async def _stage(member: Member, name: str, version: _Version) -> bool:

@@ -115,9 +115,10 @@ class Supervisor:
                 "Worker %d stays down after %d restarts: %s", place.worker, len(recent), cause
             )
             return None
-        logger.warning("Worker %d is being replaced: %s", place.worker, cause)
+        delay = min(_FIRST_BACKOFF * (2.0 ** min(len(recent), 16) - 1), _LONGEST_BACKOFF)
+        logger.warning("Worker %d will be replaced in %.2f s: %s", place.worker, delay, cause)
         recent.append(time.monotonic())
-        return float(min(_FIRST_BACKOFF * (2 ** min(len(recent) - 1, 16) - 1), _LONGEST_BACKOFF))
+        return delay
 
     async def _run(self, place: _Place) -> str:
         """Gives why the worker was lost, or raises if it never became ready."""
@@ -200,7 +201,7 @@ class Supervisor:
         found = [one for one in self._ready() if (one.worker, one.generation) == worker]
         if worker is not None and not found:
             raise WorkerLostError(f"the worker that held {name!r} has gone")
-        self._names.publish(name, found[0] if found else None)
+        await self._names.publish(name, found[0] if found else None)
 
     async def status(self) -> PoolStatus:
         return PoolStatus(

@@ -1,6 +1,7 @@
 """A client of the daemon, which it asks for workers and names, and finds again after a restart."""
 
 import contextlib
+import math
 import os
 import socket
 import struct
@@ -24,6 +25,7 @@ from baracuda_protocol.wire.messages import Batching, Placement, PoolStatus, Que
 
 MAX_PATH = 107
 _RETRY_DELAY = 0.05
+_QUESTIONS_AT_ONCE = 1024
 
 
 def socket_path(path: str | os.PathLike[str] | None) -> Path:
@@ -46,7 +48,7 @@ def connect(path: str | os.PathLike[str] | None = None, *, timeout: float = 30.0
     """A session with the daemon that `baracuda serve` runs, for use with `async with`.
 
     Opening it fails at once if there is no daemon. If the daemon goes later, requests wait up to
-    `timeout` seconds for the next.
+    `timeout` seconds for the next, and after that fail at once until there is one.
     """
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
         raise InvalidRequestError(f"timeout must be 0 seconds or more, not {timeout!r}")
@@ -57,8 +59,9 @@ def connect(path: str | os.PathLike[str] | None = None, *, timeout: float = 30.0
 class DaemonClient:
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self._timeout = path, timeout
-        self._patience = 0.0
+        self._patience_ends = 0.0
         """Until it has once been answered, a missing daemon is more likely a wrong path."""
+        self._room = anyio.Semaphore(_QUESTIONS_AT_ONCE, fast_acquire=True)
         self._loop: Loop | None = None
         self._connection: tuple[Channel, Questions] | None = None
         self._is_closed = False
@@ -82,22 +85,23 @@ class DaemonClient:
 
     async def _ask(self, kind: type[Question], **fields: Any) -> Parcel:
         """Every question for the daemon can safely be asked twice."""
-        end = None
         while True:
-            if self._is_closed:
-                raise ServiceClosedError("the session is closed")
             try:
-                parcel = await self._questions().ask(kind, **fields)
+                async with self._room:
+                    parcel = await self._questions().ask(kind, **fields)
             except _Unreachable as error:
-                end = end or time.monotonic() + self._patience
-                if time.monotonic() >= end:
+                # All share one wait, or those that queue for their turn would each wait afresh.
+                self._patience_ends = min(self._patience_ends, time.monotonic() + self._timeout)
+                if time.monotonic() >= self._patience_ends:
                     raise WorkerLostError(str(error)) from None
                 await anyio.sleep(_RETRY_DELAY)
             else:
-                self._patience = self._timeout
+                self._patience_ends = math.inf
                 return parcel
 
     def _questions(self) -> Questions:
+        if self._is_closed:
+            raise ServiceClosedError("the session is closed")
         if self._connection is None or self._connection[0].is_closed:
             self._pid = os.getpid()
             self._loop = self._loop or current_loop()

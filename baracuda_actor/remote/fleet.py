@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import os
+import shutil
 import socket
+import stat
 import tempfile
 import threading
 import time
@@ -111,7 +113,8 @@ class Fleet:
         self.check_open()
         check_name(name)
         if isinstance(served, str | os.PathLike) and not examples:
-            await self.directory.deploy(name, await _opened(Path(served)), None)
+            file = await anyio.to_thread.run_sync(_copy_of, served)
+            await self.directory.deploy(name, file, None)
         elif isinstance(served, Pipeline | Batched):
             await self.directory.deploy(name, await _saved(served, examples), _batching_of(served))
         else:
@@ -165,7 +168,7 @@ class Fleet:
                 self._callers[worker] = self.link(worker)
         first = next(self._turns) % len(workers)
         links = [self._callers[worker] for worker in workers[first:] + workers[:first]]
-        return min(links, key=lambda link: len(link.line.questions.open))
+        return min(links, key=lambda x: (not x.line.is_greeted, len(x.line.questions.open)))
 
     async def _invoke_on(self, link: Link, name: str, args: Any, kwargs: Any) -> list[Any]:
         """The results, in a list which is empty if the worker does not serve that name."""
@@ -175,9 +178,9 @@ class Fleet:
         def take(parcel: Parcel) -> list[Any]:
             if parcel.message.value is None:
                 return []
-            version, results = Invoked.model_validate(parcel.message.value).__dict__.values()
-            self._versions[name] = max(version, self._versions.get(name, 0))
-            return [items.unpack(results, parcel.data, link.tensor)]
+            invoked = Invoked.model_validate(parcel.message.value)
+            self._versions[name] = max(invoked.version, self._versions.get(name, 0))
+            return [items.unpack(invoked.results, parcel.data, link.tensor)]
 
         outcome = await link.line.ask(
             Invoke,
@@ -202,8 +205,10 @@ class Fleet:
                 limit = link.line.hello.close_timeout
                 with anyio.move_on_after(limit, shield=True), contextlib.suppress(Exception):
                     await link.transfers.finish_downloads()
-                    if link.line.done < link.line.posted or link.line.questions.open:
+                    if link.line.done < link.line.posted:
                         await link.line.questions.ask(Synchronize)
+                    while link.line.questions.open:
+                        await link.line.changed.wait_anew()
         finally:
             for link in self._links:
                 link.line.end(ServiceClosedError("the session is closed"))
@@ -230,11 +235,16 @@ async def _saved(served: Pipeline | Batched, examples: Sequence[Any]) -> File:
     with tempfile.TemporaryDirectory(prefix="baracuda-") as folder:
         path = Path(folder, "pipeline")
         await saving.save(pipeline._owner, path, pipeline.__name__, traces)
-        return await _opened(path)
+        return File(os.open(path, os.O_RDONLY))
 
 
-async def _opened(path: Path) -> File:
-    return File(await anyio.to_thread.run_sync(os.open, path, os.O_RDONLY))
+def _copy_of(path: str | os.PathLike[str]) -> File:
+    """A worker that starts later must get the same weights, whatever becomes of the file."""
+    if not stat.S_ISREG(Path(path).stat().st_mode):
+        raise InvalidRequestError(f"cannot load {path}: it is not a file")
+    with Path(path).open("rb") as source, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(source, copy)
+        return File(os.dup(copy.fileno()))
 
 
 def _batching_of(served: Pipeline | Batched) -> Batching | None:

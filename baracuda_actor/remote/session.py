@@ -93,7 +93,22 @@ class Session(Frontend):
         return self._links[0]
 
     def _move_to(self, home: Link) -> None:
-        self._links = [home, *(x for x in self._links if x is not home and x.line.thread)]
+        others = [link for link in self._links if link is not home]
+        lost = [x for x in others if x.line.thread is None and x.line.done < x.line.posted]
+        # One that was lost with work on it is kept, for `synchronize` to tell of.
+        self._links = [home, *(x for x in others if x.line.thread is not None), *lost[:1]]
+
+    def _watched(self) -> Link:
+        """Its first link. If that is lost it finds another, though it may make no requests."""
+
+        def move_on() -> None:
+            if not self._is_closed:
+                self._running()
+
+        fleet = self._started()
+        if self._links[0].line.thread is None:
+            fleet.loop.call_soon(move_on)
+        return self._links[0]
 
     @property
     def device(self) -> str:
@@ -124,7 +139,7 @@ class Session(Frontend):
     async def wait_for_room(self, n: int = 1) -> None:
         line = self._running().line
         if not isinstance(n, int | np.integer) or not 0 <= n <= line.hello.credits:
-            raise InvalidRequestError(f"n is {n!r}, but a session has {line.hello.credits} credits")
+            raise InvalidRequestError(f"n is {n!r}, but a session holds {line.hello.credits} at most")
         await line.wait_for_room(n)
 
     async def synchronize(self) -> None:
@@ -141,15 +156,14 @@ class Session(Frontend):
     def health(self) -> Health:
         if self._fleet is None or self._is_closed:
             return Health("closed" if self._is_closed else "not started")
-        line = self._links[0].line
+        line = self._watched().line
         if line.questions.ending is not None:
             return Health("running", (str(line.questions.ending.error()),))
         return Health("running", () if line.is_greeted else ("it is waiting for a worker",))
 
     def statistics(self) -> Statistics:
         """Its worker's, which other clients add to. This blocks for one round trip."""
-        self._started()
-        link = self._links[0]
+        link = self._watched()
         if link.loop.is_current():
             link.release()
         parcel = link.line.ask_aside(Measure(files=1), STATISTICS_TIME)

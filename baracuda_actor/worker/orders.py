@@ -35,7 +35,7 @@ class Started(Model):
     pid: int
     device: str
     deployments: dict[str, bool]
-    """Those of `setup`, and whether each has state."""
+    """Those of `setup`, and whether each has state, or reads a shared tensor."""
     tensors: list[str]
 
 
@@ -54,7 +54,7 @@ class Stage(Question, Carrier):
     batching: Batching | None
 
 
-class Switch(Model):
+class Switch(Question):
     """Serves that staged version from now on, or else nothing, under the name."""
 
     kind: Literal["switch"] = "switch"
@@ -68,7 +68,7 @@ class Discard(Model):
     kind: Literal["discard"] = "discard"
 
 
-class Unshare(Model):
+class Unshare(Question):
     kind: Literal["unshare"] = "unshare"
     name: str
 

@@ -9,15 +9,14 @@ from typing import NoReturn
 from baracuda_actor._lane import Handle, Program
 from baracuda_actor.deployment import Deployment
 from baracuda_actor.failure import UserError
-from baracuda_actor.pipelines import saving
 from baracuda_actor.pipelines.batching import Batched
-from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.pipelines.weights import announce_write
 from baracuda_actor.remote.channel import File, Parcel
 from baracuda_actor.remote.questions import answer
 from baracuda_actor.service import Service
 from baracuda_actor.worker.orders import Stage, Start
 from baracuda_protocol import Request
+from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.wire.messages import Hello
 
 QUESTIONS = 2048
@@ -42,7 +41,8 @@ class Premises:
         self.limits, self.allows_kernels, self.fail = start.limits, start.allows_kernels, fail
         self.draining: BaseException | None = None
         """What new requests get, once it takes no more."""
-        self.staged: tuple[str, Deployment] | None = None
+        self.staged: dict[tuple[str, int], Deployment] = {}
+        """By name and version."""
         settings = gpu.settings
         polls = gpu.device != "cpu" and settings.poll_time and start.is_local
         self.hello = Hello(
@@ -83,20 +83,19 @@ class Premises:
         return lanes.post(lane, program, inputs, [error.with_traceback(None)], (0,) * results)
 
     async def stage(self, order: Stage, file: File) -> Parcel:
-        function, traces = await saving.load(self.owner, f"/proc/self/fd/{file.fileno()}")
-        pipeline = Pipeline(self.owner, function)
-        pipeline._reserved = len(traces)
+        path = f"/proc/self/fd/{file.fileno()}"
+        try:
+            pipeline, traces = await self.registry.load(path)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(str(error).replace(path, repr(order.name))) from None
         options = order.batching
         served = pipeline if options is None else Batched(self.owner, pipeline, **dict(options))
         deployment = await self.registry.prepare(served, traces, order.version)
-        self.staged = order.name, deployment
+        self.staged = {(order.name, order.version): deployment}
         return answer(deployment.is_stateful)
 
     def switch(self, name: str, version: int | None) -> None:
         if version is None:
             self.registry.deployments.pop(name, None)
-        elif self.staged is not None and (self.staged[0], self.staged[1].version) == (
-            name,
-            version,
-        ):
-            self.registry.deployments[name], self.staged = self.staged[1], None
+        elif (name, version) in self.staged:
+            self.registry.deployments[name] = self.staged.pop((name, version))

@@ -1,12 +1,14 @@
 """A worker's life: it starts a service, takes its supervisor's orders, and ends."""
 
 import asyncio
+import gc
 import importlib
 import inspect
 import json
 import os
 import socket
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -21,11 +23,12 @@ from baracuda_actor.worker.connection import Connection
 from baracuda_actor.worker.premises import Premises
 from baracuda_protocol.errors import InvalidRequestError, WorkerLostError
 from baracuda_protocol.wire.errors import decode_error, encode_error
+from baracuda_protocol.wire.frames import ProtocolError
 from baracuda_protocol.wire.messages import Cancel, Goodbye
 
 BEAT_TIME = 0.25
 _QUIET_TIME = 0.1
-"""A draining worker ends after so long with nothing to do, as a client may yet fetch a result."""
+"""A draining worker keeps an idle client for so long, as that may yet fetch a result."""
 _ORDERS_AT_ONCE = 16
 
 
@@ -46,38 +49,44 @@ def _exit(status: int) -> NoReturn:
 
 
 class Worker:
-    def __init__(self, control: socket.socket) -> None:
-        self._control = control
+    """`leave` ends the process, with a status."""
+
+    def __init__(self, control: socket.socket, leave: Callable[[int], NoReturn] = _exit) -> None:
+        self._control, self._leave = control, leave
         self._connections = set[Connection]()
         self._detached = 0
 
     async def run(self) -> None:
         self._loop = current_loop()
-        self._channel = Channel(self._loop, self._control, orders.Order, self._obey, _orphaned)
+        self._channel = Channel(self._loop, self._control, orders.Order, self._obey, self._orphaned)
         self._answers = Answers(self._channel, _ORDERS_AT_ONCE)
         self._drain = asyncio.Future[orders.Drain]()
         error = decode_error((await self._drain).error)
         self._premises.draining = error
-        await self._wait_until_quiet(self._gpu.settings.close_timeout)
+        await self._finish(error)
         self._dismiss_clients(error)
-        _exit(0)
+        self._leave(0)
+
+    def _orphaned(self, error: object) -> NoReturn:
+        self._leave(0)
 
     def _obey(self, parcel: Parcel) -> None:
         match order := parcel.message:
             case orders.Start():
                 self._answers.start(order.question, partial(self._start, order))
             case orders.Attach():
-                client = parcel.attached().socket()
-                self._connections.add(Connection(self._premises, client, self._detach))
+                self._attach(parcel)
             case orders.Stage():
                 stage = partial(self._premises.stage, order, parcel.attached())
                 self._answers.start(order.question, stage)
             case orders.Switch():
                 self._premises.switch(order.name, order.version)
+                self._answers.reply(order.question, None)
             case orders.Discard():
-                self._premises.staged = None
+                self._premises.staged.clear()
             case orders.Unshare():
                 self._premises.registry.tensors.pop(order.name, None)
+                self._answers.reply(order.question, None)
             case orders.Drain():
                 self._drain.set_result(order)
             case Cancel():
@@ -88,12 +97,13 @@ class Worker:
         if order.setup is not None:
             await _set_up(order.setup, self._gpu)
         self._premises = Premises(self._gpu, order, self._fail)
+        gc.freeze()  # Otherwise a busy client has the collector walk every module, over and over.
         self._beat()
         registry = self._premises.registry
         started = orders.Started(
             pid=os.getpid(),
             device=self._gpu.device,
-            deployments={name: one.is_stateful for name, one in registry.deployments.items()},
+            deployments={name: registry.must_stay(name) for name in registry.deployments},
             tensors=[*registry.tensors],
         )
         return answer(started.model_dump())
@@ -116,6 +126,15 @@ class Worker:
         )
         self._channel.send(beat)
 
+    def _attach(self, parcel: Parcel) -> None:
+        try:
+            client = parcel.attached().socket()
+        except (OSError, ProtocolError) as error:  # It is out of descriptors.
+            logger.error("A client could not be accepted: %s", error)
+            self._detached += 1
+        else:
+            self._connections.add(Connection(self._premises, client, self._detach))
+
     def _detach(self, connection: Connection) -> None:
         self._connections.discard(connection)
         self._detached += 1
@@ -128,26 +147,26 @@ class Worker:
         self._channel.send(Goodbye(error=encode_error(error)))
         self._channel.flush()
         self._dismiss_clients(error)
-        _exit(1)
+        self._leave(1)
 
     def _dismiss_clients(self, error: BaseException) -> None:
         for connection in list(self._connections):
             connection.end(error)
 
-    async def _wait_until_quiet(self, seconds: float) -> None:
+    async def _finish(self, farewell: BaseException) -> None:
+        """Each client is dismissed once it is idle, so that it can go to the next daemon."""
         clock = asyncio.get_running_loop().time
-        end, last_busy = clock() + seconds, clock()
+        end, last_busy = clock() + self._gpu.settings.close_timeout, dict[Connection, float]()
         while clock() < end:
-            has_work = any(actor.depth for actor in self._gpu.statistics().actors.values())
-            if has_work or any(one.is_busy() for one in self._connections):
-                last_busy = clock()
-            elif not self._connections or clock() > last_busy + _QUIET_TIME:
+            for connection in list(self._connections):
+                if connection.is_busy() or connection not in last_busy:
+                    last_busy[connection] = clock()
+                elif clock() > last_busy[connection] + _QUIET_TIME:
+                    connection.end(farewell)
+            actors = self._gpu.statistics().actors.values()
+            if not self._connections and not any(actor.depth for actor in actors):
                 return
             await asyncio.sleep(0.005)
-
-
-def _orphaned(error: object) -> NoReturn:
-    _exit(0)
 
 
 async def _set_up(setup: str, gpu: Service) -> None:
