@@ -108,8 +108,9 @@ def default_dtype(gpu: ba.Service) -> str:
 class Embedder:
     """One copy of the model, which any number of tasks may call at once."""
 
-    model: MiniLM
-    batched: ba.Batched
+    model: MiniLM | None
+    """None if another process holds it, and `batched` is a deployment there."""
+    batched: Any
     tokenizer: Any
     config: dict[str, Any]
 
