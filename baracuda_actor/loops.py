@@ -203,7 +203,8 @@ class TrioLoop:
                 await self._trio.sleep(max(seconds, 0))
                 callback()
 
-        self._trio.lowlevel.spawn_system_task(timer)
+        with contextlib.suppress(RuntimeError):  # The run is over, but for its last callbacks.
+            self._trio.lowlevel.spawn_system_task(timer)
         return scope.cancel
 
     def call_soon(self, callback: Callable[[], None]) -> None:

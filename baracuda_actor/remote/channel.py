@@ -166,6 +166,8 @@ class Channel:
         except OSError:  # The peer has gone. Reading will tell, after any last words of its.
             self._unsent.clear()
             self.unsent_size = 0
+            with contextlib.suppress(OSError):  # If it has not, it must not wait for the rest.
+                self._socket.shutdown(socket.SHUT_WR)
         if self._unsent or self._stop_writing:
             self._watch()
 

@@ -35,8 +35,9 @@ from baracuda_protocol.wire.messages import Goodbye, Hello, Model, Progress, Que
 _MOST_REDIALS, _REDIAL_DELAY = 20, 0.05
 
 Connect: TypeAlias = Callable[[], Awaitable[socket.socket]]
-Held: TypeAlias = list[tuple[bytes, bytes, File | None] | None]
-"""Holds one message, or None while that is being made."""
+Make: TypeAlias = Callable[[], Awaitable[Parcel]]
+Held: TypeAlias = tuple[bytes, bytes, File | None] | Make
+"""A message that is ready to go, or what will make it."""
 
 
 class Line:
@@ -151,28 +152,33 @@ class Line:
             assert self._channel is not None
             self._channel.send_text(text, data, file)
         elif self.thread is not None:
-            self._held.append([(text, data, file)])
+            self._held.append((text, data, file))
 
-    def post_later(self, make: Callable[[], Awaitable[Parcel]]) -> None:
+    def post_later(self, make: Make) -> None:
         """Keeps a place for a message that takes time to make. Later ones wait behind it."""
-
-        async def fill() -> None:
-            try:
-                message, data, file = await make()
-                place[0] = text_of(message), data, file
-                self._advance()
-            except Exception as error:
-                self.end(error if isinstance(error, BaracudaError) else BaracudaError(repr(error)))
-
-        place: Held = [None]
-        self._held.append(place)
-        self._loop.spawn(fill, isolated=True)
+        self._held.append(make)
+        if len(self._held) == 1:
+            self._advance()
 
     def _advance(self) -> None:
-        while self.is_greeted and self._held and (ready := self._held[0][0]) is not None:
-            assert self._channel is not None
+        while self.is_greeted and self._held and self._channel is not None:
+            if not isinstance(first := self._held[0], tuple):
+                self._loop.spawn(partial(self._make, first, self._channel), isolated=True)
+                return
             self._held.popleft()
-            self._channel.send_text(*ready)
+            self._channel.send_text(*first)
+
+    async def _make(self, make: Make, channel: Channel) -> None:
+        """Each holds a descriptor and memory, so none is made while the worker is behind."""
+        try:
+            while channel.unsent_size:
+                await anyio.sleep(0.001)
+            message, data, file = await make()
+            if self._held:
+                self._held[0] = text_of(message), data, file
+                self._advance()
+        except Exception as error:
+            self.end(error if isinstance(error, BaracudaError) else BaracudaError(repr(error)))
 
     def has_room(self, count: int = 1) -> bool:
         return self.posted - self.done + count <= self.hello.credits

@@ -112,7 +112,7 @@ class Connection:
         match message := parcel.message:
             case wire.Call():
                 return self._requests.call(message)
-            case wire.Wait() if self._is_ready(message.storage):  # This spares a task.
+            case wire.Wait() if self._is_ready(message):  # This spares a task.
                 self._answers.reply(message.question, None)
             case wire.Question():
                 self._answers.start(message.question, self._work_for(parcel))
@@ -137,9 +137,10 @@ class Connection:
                 self._start_aside(parcel, self._measure)
         return None
 
-    def _is_ready(self, storage: int) -> bool:
-        handle, waits = self._holdings.handle(storage), self._owner.lanes.waits
-        return not self._channel.has_more and waits.is_ready_at_once(handle)
+    def _is_ready(self, wait: wire.Wait) -> bool:
+        handle, waits = self._holdings.handle(wait.storage), self._owner.lanes.waits
+        is_plain = not self._channel.has_more and wait.question not in self._answers.tasks
+        return is_plain and waits.is_ready_at_once(handle)
 
     def _work_for(self, parcel: Parcel) -> Callable[[], Awaitable[Parcel | None]]:
         """Storages are looked up now, as the next message may release them."""

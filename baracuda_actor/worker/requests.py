@@ -71,7 +71,7 @@ class Requests:
         except ProtocolError:
             raise
         except Exception as error:
-            self._routines[definition.routine] = refusal_of(error)
+            self._routines[definition.routine] = _refusal_from_thread(error)
         else:
             self._routines[definition.routine] = routine
 
@@ -154,7 +154,7 @@ class Requests:
             self._holdings.check_size(made[1])
             copy = await self._copies.bring_in(parcel.attached(), message.length, layout)
         except Exception as error:
-            outcome = refusal_of(error)
+            outcome = _refusal_from_thread(error)
             await self._owner.lanes.wait_for_room(self._owner.lanes.topology.imports)
         self._post(message.storage, [made], None, lambda: _raise(outcome) if outcome else copy)
 
@@ -184,6 +184,11 @@ class Requests:
         for number, (handle, (extent, size)) in enumerate(zip(handles, made, strict=False), first):
             holdings.add(number, handle, extent, size)
         self._ledger.add(handles[0] if made else target)
+
+
+def _refusal_from_thread(error: Exception) -> Exception:
+    """Its traceback is part of a cycle, which would keep weights and descriptors."""
+    return refusal_of(error.with_traceback(None))
 
 
 def _raise(error: Exception) -> Any:
