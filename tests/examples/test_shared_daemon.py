@@ -1,7 +1,8 @@
-"""The real model in a real daemon, behind two uvicorn workers on loopback."""
+"""The model's first layer in a real daemon, behind two uvicorn workers on loopback."""
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import signal
@@ -39,15 +40,22 @@ def web_workers(count, env):
             os.killpg(web.pid, signal.SIGKILL)
 
 
-async def test_two_web_workers_share_the_daemon_s_model(gpu, device):
-    embedder = await embeddings.Embedder.load(gpu, MODEL, embeddings.default_dtype(gpu))
+@pytest.fixture
+def model(tmp_path):
+    """With one layer and two lengths, there is little to trace."""
+    folder, small = embeddings.find_model(MODEL), {"num_hidden_layers": 1, "max_seq_length": 32}
+    (tmp_path / "sentence_bert_config.json").write_text(json.dumps(small))
+    for name in ("config.json", "model.safetensors", "tokenizer.json"):
+        (tmp_path / name).symlink_to((folder / name).resolve())
+    return str(tmp_path)
+
+
+async def test_two_web_workers_share_the_daemon_s_model(gpu, device, model):
+    embedder = await embeddings.Embedder.load(gpu, model, embeddings.default_dtype(gpu))
     expected = await embedder.embed(TEXTS)
     with socket_folder() as folder:
         path = folder / "socket"
-        env = os.environ | {
-            "MINILM_MODEL": str(embeddings.find_model(MODEL).resolve()),
-            "BARACUDA_SOCKET": str(path),
-        }
+        env = os.environ | {"MINILM_MODEL": model, "BARACUDA_SOCKET": str(path)}
         with (
             daemon(device, path, "--setup=shared_daemon:setup", cwd=EXAMPLES, env=env),
             web_workers(2, env) as url,
