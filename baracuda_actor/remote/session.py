@@ -139,7 +139,9 @@ class Session(Frontend):
     async def wait_for_room(self, n: int = 1) -> None:
         line = self._running().line
         if not isinstance(n, int | np.integer) or not 0 <= n <= line.hello.credits:
-            raise InvalidRequestError(f"n is {n!r}, but a session holds {line.hello.credits} at most")
+            raise InvalidRequestError(
+                f"n is {n!r}, but a session holds {line.hello.credits} at most"
+            )
         await line.wait_for_room(n)
 
     async def synchronize(self) -> None:
