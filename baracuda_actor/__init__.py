@@ -33,6 +33,7 @@ from baracuda_protocol.errors import (
 
 if TYPE_CHECKING:
     from baracuda_actor.pool.pool import Pool
+    from baracuda_actor.pool.ray import RayPool
     from baracuda_actor.pool.settings import PoolSettings
     from baracuda_actor.remote.connecting import connect
     from baracuda_actor.remote.session import Session
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _ON_FIRST_USE = {
     "Pool": "pool.pool",
     "PoolSettings": "pool.settings",
+    "RayPool": "pool.ray",
     "Session": "remote.session",
     "connect": "remote.connecting",
 }
@@ -71,6 +73,7 @@ __all__ = [
     "Pool",
     "PoolSettings",
     "PrometheusCollector",
+    "RayPool",
     "Service",
     "ServiceClosedError",
     "Session",
