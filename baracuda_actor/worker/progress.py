@@ -10,6 +10,8 @@ from baracuda_protocol.wire.frames import ProtocolError
 
 _REPORT_DELAY = 0.001
 """An answer usually takes the news along before this, with no task to wake."""
+_FEW_CREDITS = 256
+"""A client would use up so many during that delay."""
 
 
 class Ledger:
@@ -43,7 +45,7 @@ class Ledger:
 
     async def _keep_reporting(self) -> None:
         while self._tickets:
-            await asyncio.sleep(_REPORT_DELAY)
+            await asyncio.sleep(_REPORT_DELAY if self._credits > _FEW_CREDITS else 0)
             self.report()
             if self._tickets:
                 await self._waits.settled(self._tickets[0])
