@@ -1,5 +1,6 @@
 """Workers that are forked from a process that has done their imports, and so start at once."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -16,7 +17,7 @@ class _Fork:
         self.control, self._pid = control, pid
 
     async def end(self):
-        os.kill(self._pid, signal.SIGKILL)  # Its parent never reaps it, so the number is its own.
+        os.kill(self._pid, signal.SIGKILL)  # It is not yet reaped, so the number is its own.
         return "it was killed"
 
 
@@ -59,6 +60,9 @@ def _serve_forks(orders):
                 orders.close()
                 process.serve(control)
         orders.send(b"%d" % pid)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
 
 
 if __name__ == "__main__":

@@ -113,6 +113,7 @@ class AsIfAlone(Session):
 
     async def pinned_empty(self, shape, dtype="float32"):
         if (shape, dtype) == ((64, 2), "int32"):
+            await self._running().transfers._open_ring()  # Pinning would wait for a latch.
             return next(latch_memory.blocks())
         return await super().pinned_empty(shape, dtype)
 

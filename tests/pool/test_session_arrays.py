@@ -1,6 +1,7 @@
 """Host arrays through messages and the ring, and other libraries' through exported memory."""
 
 import asyncio
+import gc
 import os
 
 import anyio
@@ -80,6 +81,7 @@ async def test_transfers_that_are_cancelled_midway_give_back_their_slots_and_mem
         await asyncio.wait(tasks)
     assert np.array_equal(await x.numpy(), host)
     del x, task, tasks
+    gc.collect()  # A cancelled task and its traceback form a cycle, which holds its tensors.
     await memory_falls_to(session, MIB)
 
 

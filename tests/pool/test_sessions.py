@@ -11,7 +11,15 @@ import pytest
 import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_actor.remote import link
-from baracuda_protocol import Add, Eigh, Full, Layout, Operand, Request, message
+from baracuda_protocol import (
+    Add,
+    Full,
+    Layout,
+    Operand,
+    Request,
+    ScaledDotProductAttention,
+    message,
+)
 from baracuda_protocol.in_place import AddInPlace
 from baracuda_protocol.wire.messages import MAX_OPERANDS
 from tests.extending import kernels
@@ -39,8 +47,9 @@ async def test_results_are_pending_with_no_round_trip(hosted_pools):
             assert (y.shape, y.dtype, vectors.T.strides) == ((2,), np.float32, (1, 2))
             with pytest.raises(ba.InvalidRequestError, match="broadcast"):
                 y + gpu.ones(3)
-            with pytest.raises(ba.DeadlineError), gpu.deadline(0.01):
-                await y
+            for wait in (lambda: y, y.numpy, gpu.synchronize, lambda: gpu.upload(np.ones(MIB))):
+                with pytest.raises(ba.DeadlineError), gpu.deadline(0.01):
+                    await wait()
             assert not y.done() and "pending" in repr(y)
         assert await listed(y) == [6, 4]
 
@@ -152,11 +161,12 @@ async def test_a_pipeline_with_too_many_arguments_fails_alone(session):
 
 async def test_a_quick_request_is_not_held_by_a_slow_one(session):
     latches, eye = await Latches.of(session), session.eye(2)
-    await session.solver.ask(Eigh(eye))
+    attend = ScaledDotProductAttention(eye, eye, eye, return_lse=True)
+    await session.ask(attend)
     await (await session.fft.ask(Add(eye, 1.0))).numpy()
     with latches.holding(session.blas) as latch:
         waiting = asyncio.ensure_future(latch.result.numpy())
-        assert all(one.done() for one in await session.solver.ask(Eigh(eye)))
+        assert all(one.done() for one in await session.ask(attend))
         quick = session.fft.submit(Add(eye, 1.0))
         assert await listed(quick) == [[2, 1], [1, 2]] and quick.done()
     assert await waiting == 0

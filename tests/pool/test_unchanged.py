@@ -116,7 +116,9 @@ TestFailures = taken_from(
     test_each_awaiter_gets_its_own_copy_of_any_exception=NO_SERVICE,
 )
 TestDeadlines = taken_from(
-    test_deadlines, test_a_distant_deadline_is_forgotten_once_its_requests_are_done=INSIDE
+    test_deadlines,
+    test_a_distant_deadline_is_forgotten_once_its_requests_are_done=INSIDE,
+    test_a_deadline_covers_waiting_for_room_and_for_transfers="it counts on a download's lane",
 )
 TestOrdering = taken_from(
     test_ordering, test_work_follows_its_data_unless_it_needs_a_library=INSIDE
