@@ -8,23 +8,30 @@ from pathlib import Path
 from baracuda_actor.backend import count_gpus
 from benchmarks import report
 from benchmarks.row import Row
-from benchmarks.runner import GROUPS, run
+from benchmarks.runner import GROUPS, NEED_NO_GPU, run
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}")
     parser.add_argument("--json", type=Path, default=Path("benchmarks.json"), help="the results")
-    parser.add_argument("--page", action="store_true", help=f"put that file in {report.PAGE.name}")
+    parser.add_argument(
+        "--page",
+        nargs="*",
+        type=Path,
+        metavar="JSON",
+        help=f"put that file in {report.PAGE.name}, followed by these from other machines",
+    )
     options = parser.parse_args()
-    if options.page:
-        report.write_page(json.loads(options.json.read_text()))
+    if options.page is not None:
+        report.write_page([json.loads(path.read_text()) for path in (options.json, *options.page)])
         return 0
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()!r}; choose from {', '.join(GROUPS)}")
-    if not count_gpus():
+    groups = options.groups or list(GROUPS)
+    if not NEED_NO_GPU.issuperset(groups) and not count_gpus():
         parser.error("the benchmarks need a GPU, and a CUDA build of PyTorch")
-    results = run(options.groups or list(GROUPS))
+    results = run(groups)
     options.json.write_text(json.dumps(results, indent=2) + "\n")
     print(report.table(results))
     return not all(Row(**row).met for group in results["groups"].values() for row in group)

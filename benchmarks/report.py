@@ -36,7 +36,9 @@ def table(run: dict[str, Any]) -> str:
     return "\n".join([f"{run['machine']}.", "", *body])
 
 
-def write_page(run: dict[str, Any]) -> None:
+def write_page(runs: list[dict[str, Any]]) -> None:
+    """Each run has a table of its own, under the line that describes its machine."""
+    tables = "\n\n".join(map(table, runs))
     before, rest = PAGE.read_text().split(START)
     _, after = rest.split(END)
-    PAGE.write_text(f"{before}{START}\n{table(run)}\n{END}{after}")
+    PAGE.write_text(f"{before}{START}\n{tables}\n{END}{after}")
