@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, NoReturn
 
@@ -13,6 +14,9 @@ from baracuda_actor.loops import Loop, current_loop
 from baracuda_actor.supervisor import Supervisor
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import DeadlineError
+
+_MOMENT = 1
+"""In milliseconds."""
 
 
 class Waits:
@@ -29,6 +33,8 @@ class Waits:
         self._reaped: list[Any] = []
         self._loop = current_loop()
         self._stop_watching = self._loop.watch(group.descriptor, self._on_signal)
+        self._signals = select.poll()
+        self._signals.register(group.descriptor, select.POLLIN)
         self._asyncio_loop = asyncio._get_running_loop() or NotImplemented
         self.deadlines = Deadlines(self._loop, self._expire)
         self._deadline = self.deadlines.innermost
@@ -109,11 +115,14 @@ class Waits:
             await self._loop.park(ticket.waiters)
 
     def is_ready_at_once(self, handle: Handle) -> bool:
-        """Whether it is ready and sound, after the short poll that a lone awaiter would make."""
-        if self._polls and not self._waiting and (tickets := handle.pending()):
-            self._group.mute()
-            self._group.poll(tickets[0])
-            self.reap()
+        """Whether it is ready and sound, after holding up the loop for a moment if no one waits."""
+        if not self._waiting and (tickets := handle.pending()):
+            if self._polls:
+                self._group.mute()
+                self._group.poll(tickets[0])
+                self.reap()
+            elif self._signals.poll(_MOMENT):  # On the CPU, a spin would take the lane's core.
+                self._on_signal()
         return not handle.pending() and handle.failure is None
 
     def withdraw(self, ticket: Ticket, failure: Failure) -> bool:

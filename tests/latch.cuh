@@ -7,8 +7,7 @@ struct Hold {
     static constexpr int threads = 1;
 
     struct Params {
-        volatile int* flags;
-        int64 nanoseconds;
+        int64 address, nanoseconds, shift;
     };
 
     static int64 now() {
@@ -18,8 +17,9 @@ struct Hold {
     }
 
     static void run(const Params& p) {
-        p.flags[1] = 1;
-        for (int64 end = now() + p.nanoseconds; !p.flags[0] && now() < end;) __nanosleep(10000);
+        volatile int* flags = (volatile int*)(p.address + p.shift);
+        flags[1] = 1;
+        for (int64 end = now() + p.nanoseconds; !flags[0] && now() < end;) __nanosleep(10000);
     }
 };
 

@@ -20,6 +20,8 @@ from kernels_cuda.plan import UNKNOWN_FLOPS, planner
 HEADER = str(Path(__file__).with_name("latch.cuh"))
 TIME_LIMIT = 20.0
 OPEN, ENTERED = 0, 1
+device_shift = 0
+"""From the host's address of a latch to the device's. They may differ for registered memory."""
 _MEMORY = []
 """A latch has only an address, and can outlive both its test and its service."""
 
@@ -42,7 +44,7 @@ class Fault(_Signal):
 @planner.register
 def _plan_hold(request: Hold, builder):
     words = [builder.scalar(name, dtypes.named("int64")).words[0] for name in vars(request)]
-    builder.launch([HEADER], "Hold", words, blocks=1, threads=1)
+    builder.launch([HEADER], "Hold", [*words, device_shift], blocks=1, threads=1)
     builder.flops = UNKNOWN_FLOPS
 
 

@@ -1,8 +1,9 @@
 """NumPy's view of a storage, and conversions that behave as the GPU's do."""
 
+import ctypes
 import importlib
-from types import SimpleNamespace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,9 @@ def values(tensor: Operand) -> Array:
     layout = tensor.layout
     if layout.size == 0:
         return np.empty(layout.shape, layout.dtype)
-    memory, offset = _memory(tensor)
-    if dtypes.bits(layout.dtype) == 4:
-        memory = _unpack(memory)
-    return _strided(layout, memory, offset)
+    if (window := _window_of(layout)).is_packed:
+        return _strided(layout, _unpack(_memory(tensor, window)), window)
+    return _strided(layout, _memory(tensor, window), window)
 
 
 def widened(tensor: Operand, dtype: DType | None = None) -> Array:
@@ -37,9 +37,9 @@ def store(tensor: Operand, result: Any) -> None:
     layout = tensor.layout
     if layout.size == 0:
         return
-    memory, offset = _memory(tensor)
-    elements = _unpack(memory) if dtypes.bits(layout.dtype) == 4 else memory
-    np.copyto(_strided(layout, elements, offset), convert(np.asarray(result), layout.dtype))
+    memory = _memory(tensor, window := _window_of(layout))
+    elements = _unpack(memory) if window.is_packed else memory
+    _strided(layout, elements, window)[...] = convert(np.asarray(result), layout.dtype)
     if elements is not memory:
         memory[:] = (elements[0::2] & 15) | (elements[1::2] << 4)
 
@@ -70,22 +70,33 @@ def _ml_dtypes() -> Any:
     return importlib.import_module("ml_dtypes")
 
 
-def _memory(tensor: Operand) -> tuple[Array, int]:
-    """The bytes that the layout reaches, and the index of its first element within them."""
-    layout, bits = tensor.layout, dtypes.bits(tensor.dtype)
-    first, end = layout.reach()
-    first, end = first * bits // 8, -(-end * bits // 8)
-    interface = {"shape": (end - first,), "typestr": "|u1", "data": (tensor.handle + first, False)}
-    return np.asarray(
-        SimpleNamespace(__array_interface__=interface, owner=tensor.owner)
-    ), layout.offset - first * 8 // bits
+class _Window(NamedTuple):
+    """The bytes that a layout reaches, and how NumPy finds its elements there, once unpacked."""
+
+    start: int
+    bytes_type: Any
+    offset: int
+    strides: tuple[int, ...]
+    is_packed: bool
+
+
+@lru_cache(maxsize=4096)
+def _window_of(layout: Layout) -> _Window:
+    reached, bits, size = layout.bits_reached(), dtypes.bits(layout.dtype), layout.dtype.itemsize
+    start, end = reached.start // 8, -(-reached.stop // 8)
+    offset, strides = layout.offset - start * 8 // bits, (step * size for step in layout.strides)
+    return _Window(start, ctypes.c_uint8 * (end - start), offset * size, tuple(strides), bits == 4)
+
+
+def _memory(tensor: Operand, window: _Window) -> Any:
+    memory = window.bytes_type.from_address(tensor.handle + window.start)
+    memory.owner = tensor.owner
+    return np.frombuffer(memory, np.uint8) if window.is_packed else memory
 
 
 def _unpack(memory: Array) -> Array:
     return np.stack([memory & 15, memory >> 4], axis=-1).reshape(-1)
 
 
-def _strided(layout: Layout, memory: Array, offset: int) -> Array:
-    size = layout.dtype.itemsize
-    strides = [stride * size for stride in layout.strides]
-    return np.ndarray(layout.shape, layout.dtype, memory, offset * size, strides)
+def _strided(layout: Layout, memory: Any, window: _Window) -> Array:
+    return np.ndarray(layout.shape, layout.dtype, memory, window.offset, window.strides)

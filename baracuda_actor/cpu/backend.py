@@ -43,11 +43,13 @@ class CpuBackend:
         self.memory_size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], _lane.Program]:
-        inputs, compute = len(request.tensors()), runner_of(request)
+        tensors, names, compute = request.tensors(), request.scalar_names(), runner_of(request)
 
         def run(pointers: tuple[int, ...], scalars: list[Any]) -> None:
-            targets = pointers[:1] if request.in_place else pointers[inputs:]
-            compute(request.rebind(pointers[:inputs], scalars), [*map(Operand, results, targets)])
+            targets = pointers[:1] if request.in_place else pointers[len(tensors) :]
+            bound = request.over([x.over(at) for x, at in zip(tensors, pointers, strict=False)])
+            vars(bound).update(zip(names, scalars, strict=True))
+            compute(bound, [*map(Operand, results, targets)])
 
         return lambda lane: _lane.Program(request, run, blocks=True, writes=request.in_place)
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 
 from baracuda_actor.cpu.arrays import convert, values
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import prepared
 from baracuda_actor.staging import Array
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
@@ -79,11 +79,18 @@ def array_of(operand: Operand | complex) -> Array:
     """Its values, with each dimension that only repeats them cut to size 1."""
     if not isinstance(operand, Operand):
         return np.asarray(operand)
+    if all(operand.strides):
+        return values(operand)
     return values(operand)[(*(slice(None if step else 1) for step in operand.strides), ...)]
 
 
-@twin.register
-def _pointwise(request: Pointwise) -> Any:
-    operands = request.operands().items()
-    arguments = [(array_of(operand), request.operand_dtype(name)) for name, operand in operands]
-    return apply(request.function(), arguments, request.result_dtype())
+@prepared.register
+def _pointwise(outline: Pointwise) -> Callable[[Any], Array]:
+    wanted = [(name, outline.operand_dtype(name)) for name in outline.operands()]
+    function, result = outline.function(), outline.result_dtype()
+
+    def compute(request: Pointwise) -> Array:
+        fields = vars(request)
+        return apply(function, [(array_of(fields[name]), to) for name, to in wanted], result)
+
+    return compute

@@ -25,13 +25,19 @@ def twin(request: Request) -> Any:
     raise NotImplementedError
 
 
+@singledispatch
+def prepared(request: Request) -> Callable[[Request], Any]:
+    """The twin of all requests like this one. A family may do here what they have in common."""
+    return twin.dispatch(type(request))
+
+
 def twin_of(request: Request) -> Callable[[Request], Any]:
     if type(request).on_host is not None:
         layouts = request.infer()
         check_results(request, layouts)
         return partial(_users_twin, layouts)
-    found = twin.dispatch(type(request))
-    if isinstance(request, Expression) or found is twin.dispatch(Request):
+    found = None if isinstance(request, Expression) else prepared(request)
+    if found is None or found is twin.dispatch(Request):
         raise InvalidRequestError("the CPU backend cannot run CUDA; give it `cpu=`, or a `ba.twin`")
     return found
 

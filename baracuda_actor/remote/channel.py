@@ -15,6 +15,7 @@ from baracuda_protocol.wire.frames import Decoder, Outgoing, ProtocolError, fram
 from baracuda_protocol.wire.messages import Carrier, Model
 
 _READ_SIZE = 2**18
+_READS_IN_A_TURN = 2
 _EAGER_COUNT = 64
 _EAGER_SIZE = 2**16
 """So many messages, or bytes, go without waiting for the loop's turn to end."""
@@ -81,10 +82,10 @@ def receive_some(source: socket.socket, files: deque[File]) -> bytes:
 
 
 def send_some(target: socket.socket, data: bytes | memoryview, file: File | None) -> int:
-    rights = (
-        [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [file.fileno()]))] if file else []
-    )
-    return target.sendmsg([data], rights, socket.MSG_NOSIGNAL)
+    if file is None:
+        return target.send(data, socket.MSG_NOSIGNAL)
+    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [file.fileno()]))
+    return target.sendmsg([data], [rights], socket.MSG_NOSIGNAL)
 
 
 class Channel:
@@ -112,7 +113,8 @@ class Channel:
         self._size = 0
         self._unsent = deque[tuple[memoryview, File | None]]()
         self.unsent_size = 0
-        self._will_flush = self._is_paused = self.is_closed = False
+        self._will_flush = self._will_read = self._is_delivering = False
+        self._is_paused = self.is_closed = False
         self._stop_reading: Callable[[], None] | None = None
         self._stop_writing: Callable[[], None] | None = None
         self._watch()
@@ -129,7 +131,7 @@ class Channel:
         self._size += size
         if file or self._size > _EAGER_SIZE or len(self._texts) == _EAGER_COUNT:
             self.flush(file)
-        elif not self._will_flush:
+        elif not (self._will_flush or self._is_delivering):
             self._will_flush = True
             self._loop.call_soon(self._flush_turn)
 
@@ -138,12 +140,13 @@ class Channel:
         self.flush()
 
     def flush(self, file: File | None = None) -> None:
-        texts, data = self._texts, self._data
-        self._texts, self._data, self._size = [], [], 0
-        if texts and not self.is_closed:
-            self._unsent.append((memoryview(whole := frame(texts, data)), file))
-            self.unsent_size += len(whole)
-            self._write()
+        if texts := self._texts:
+            whole = frame(texts, self._data)
+            self._texts, self._data, self._size = [], [], 0
+            if not self.is_closed:
+                self._unsent.append((memoryview(whole), file))
+                self.unsent_size += len(whole)
+                self._write()
 
     def drain(self, seconds: float) -> None:
         """Blocks until all has been sent, or the peer has taken nothing for so long."""
@@ -185,10 +188,25 @@ class Channel:
             self._stop_writing = self._loop.watch(self._socket.fileno(), self._write, writing=True)
 
     def _read(self) -> None:
+        """After a reset uvloop calls this only once more, so it must reach the end by itself."""
+        for _ in range(_READS_IN_A_TURN):
+            if not (self._read_once() and self._stop_reading):
+                return
+        if not self._will_read:
+            self._will_read = True
+            self._loop.call_soon(self._read_on)
+
+    def _read_on(self) -> None:
+        self._will_read = False
+        if self._stop_reading:
+            self._read()
+
+    def _read_once(self) -> bool:
+        """Says whether there was anything to read."""
         try:
             received = receive_some(self._socket, self._files)
         except BlockingIOError:
-            return
+            return False
         except OSError:
             received = b""
         try:
@@ -201,8 +219,11 @@ class Channel:
             self._end(error)
         else:
             self._deliver() if received else self._end(None)
+        return True
 
     def _deliver(self) -> None:
+        """What is sent meanwhile goes at its end, which saves the loop a turn."""
+        self._is_delivering = True
         try:
             while self._inbox and not self._is_paused:
                 message, data = self._inbox.popleft()
@@ -213,6 +234,9 @@ class Channel:
                 raise ProtocolError("a descriptor came that no message took")
         except ProtocolError as error:
             self._end(error)
+        finally:
+            self._is_delivering = False
+            self.flush()
 
     @property
     def has_more(self) -> bool:

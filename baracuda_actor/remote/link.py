@@ -232,7 +232,7 @@ class Link(Host):
 
     def _release_soon(self) -> None:
         """The next call will probably take the storages along, which saves a message."""
-        self.loop.call_later(0.002, self.release)
+        self.loop.call_later(0.01, self.release)
 
     def release(self) -> None:
         self._will_release = False

@@ -44,7 +44,7 @@ class Premises:
         self.staged: dict[tuple[str, int], Deployment] = {}
         """By name and version."""
         settings = gpu.settings
-        polls = gpu.device != "cpu" and settings.poll_time and start.is_local
+        polls = settings.poll_time and start.is_local
         self.hello = Hello(
             worker=start.worker,
             generation=start.generation,
@@ -63,7 +63,7 @@ class Premises:
 
     def stay_awake(self) -> None:
         """Keeps the loop turning for a moment, as a client that was answered tends to ask again."""
-        if self.hello.poll_time:
+        if self.hello.poll_time and self.hello.device != "cpu":  # There, lanes need the GIL.
             if not self._awake_until:
                 self._loop.call_soon(self._turn)
             self._awake_until = time.monotonic() + self.hello.poll_time

@@ -8,9 +8,9 @@ from baracuda_actor.remote.channel import Channel
 from baracuda_actor.waits import Waits
 from baracuda_protocol.wire.frames import ProtocolError
 
-_REPORT_DELAY = 0.001
+_REPORT_DELAY = 0.005
 """An answer usually takes the news along before this, with no task to wake."""
-_FEW_CREDITS = 256
+_FEW_CREDITS = 1024
 """A client would use up so many during that delay."""
 
 

@@ -76,6 +76,7 @@ def is_complex(dtype: DType) -> bool:
     return kind(dtype) == _COMPLEX
 
 
+@cache
 def widened(dtype: DType) -> DType:
     """The dtype in which values of `dtype` are computed."""
     name = name_of(dtype)

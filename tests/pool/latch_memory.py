@@ -11,7 +11,7 @@ import os
 import numpy as np
 
 import tests.extending.kernels
-import tests.latch  # noqa: F401
+import tests.latch
 
 _ADDRESS, _SIZE = 0x4242_0000_0000, 2**22
 _PATH = "BARACUDA_TEST_LATCHES"
@@ -38,4 +38,13 @@ def blocks():
 
 async def setup(gpu):
     _map(os.open(os.environ[_PATH], os.O_RDWR))
-    gpu._running().lanes.backend.register(_ADDRESS, _SIZE)
+    if gpu.device != "cpu":
+        from cuda.bindings import driver
+
+        from baracuda_actor.cuda.driver import call
+
+        gpu._running().lanes.backend.enter_thread()
+        call(driver.cuMemHostRegister, _ADDRESS, _SIZE, driver.CU_MEMHOSTREGISTER_DEVICEMAP)
+        tests.latch.device_shift = (
+            int(call(driver.cuMemHostGetDevicePointer, _ADDRESS, 0)) - _ADDRESS
+        )

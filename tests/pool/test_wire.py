@@ -1,11 +1,15 @@
 """Frames, and the pages that specify them."""
 
 import json
+import socket
 from typing import get_args
 
+import anyio
 import pytest
 
 import baracuda_actor as ba
+from baracuda_actor.loops import current_loop
+from baracuda_actor.remote.channel import Channel
 from baracuda_protocol.wire import frames, messages
 from baracuda_protocol.wire.errors import MAX_TEXT, decode_error, encode_error
 from baracuda_protocol.wire.frames import Decoder, ProtocolError, frame, text_of
@@ -94,3 +98,17 @@ def test_every_message_is_on_the_page_with_its_fields():
         (row,) = [row for row in rows if row.startswith(f"| `{name}` |")]
         fields = kind.model_fields.keys() - {"kind", "question", "size", "files"}
         assert [field for field in fields if f"`{field}`" not in row] == [], name
+
+
+def test_uvloop_hears_of_a_peer_that_went_with_bytes_unread():
+    async def main():
+        (near, far), heard, ended = socket.socketpair(), [], anyio.Event()
+        near.send(b"unread")
+        far.send(frame([text_of(messages.Progress(done=1))], []))
+        far.close()
+        Channel(current_loop(), near, messages.ToClient, heard.append, lambda _: ended.set())
+        with anyio.fail_after(10):
+            await ended.wait()
+        return [parcel.message.done for parcel in heard]
+
+    assert anyio.run(main, backend_options={"use_uvloop": True}) == [1]

@@ -1,7 +1,7 @@
 """A frame is a header, a JSON array of messages, and the bytes that those messages carry."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, TypeAlias
 
@@ -56,36 +56,38 @@ class Decoder:
     """Takes a stream's bytes as they come. It never holds more than one frame and one read."""
 
     def __init__(self, kinds: Any) -> None:
-        self._adapter = adapter_of(kinds)
+        self._validate = adapter_of(kinds).validator.validate_json
         self._buffer = bytearray()
 
     @property
     def is_mid_frame(self) -> bool:
         return bool(self._buffer)
 
-    def feed(self, received: bytes) -> Iterator[tuple[Model, bytes]]:
+    def feed(self, received: bytes) -> list[tuple[Model, bytes]]:
         """Each message that is now whole, with its data."""
-        buffer = self._buffer
+        buffer, whole = self._buffer, []
         buffer += received
         while len(buffer) >= _HEADER.size:
             middle, end = _bounds(buffer)
             if len(buffer) < end:
-                return
+                break
             text, data = buffer[_HEADER.size : middle], bytes(buffer[middle:end])
             del buffer[:end]
-            yield from self._messages(text, data)
+            whole += self._messages(text, data)
+        return whole
 
-    def _messages(self, text: bytearray, data: bytes) -> Iterator[tuple[Model, bytes]]:
+    def _messages(self, text: bytearray, data: bytes) -> list[tuple[Model, bytes]]:
         try:
-            messages = self._adapter.validate_json(text)
+            messages = self._validate(text)
         except ValidationError as error:
             raise ProtocolError(f"a frame is malformed: {first_problem(error)[:500]}") from None
-        sizes = [one.__dict__.get("size", 0) for one in messages]
-        if sum(sizes) != len(data):
-            raise ProtocolError(f"a frame has {len(data)} bytes of data, and asks for {sum(sizes)}")
-        start = 0
-        for message, size in zip(messages, sizes, strict=True):
-            yield message, data[start : (start := start + size)]
+        parts, end = [], 0
+        for message in messages:
+            start, end = end, end + message.__dict__.get("size", 0)
+            parts.append((message, data[start:end]))
+        if end != len(data):
+            raise ProtocolError(f"a frame has {len(data)} bytes of data, and asks for {end}")
+        return parts
 
 
 def _bounds(buffer: bytearray) -> tuple[int, int]:
