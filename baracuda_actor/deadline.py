@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import anyio
 import numpy as np
@@ -45,14 +46,9 @@ class Deadline:
         if self._cancel_timer is None or self.remaining() <= 0:
             self._review()
 
-    @contextlib.contextmanager
-    def enforce(self) -> Iterator[None]:
+    def enforce(self) -> contextlib.AbstractContextManager[None]:
         """Ends the waiting inside it when the time is up."""
-        with anyio.move_on_after(self.remaining()):
-            yield
-            return
-        self._expire()
-        raise self._error()
+        return _Enforcing(self)
 
     def leave(self) -> None:
         """Tasks that were started inside the block inherit it, but only while the block lasts."""
@@ -77,6 +73,21 @@ class Deadline:
     def _expire(self) -> None:
         while self._tickets:
             self._withdraw(self._tickets.popleft(), Failure(self._error()))
+
+
+class _Enforcing:
+    """As a generator it would make a cycle on Python 3.12, which keeps the awaited tensor."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+
+    def __enter__(self) -> None:
+        self._scope = anyio.move_on_after(self._deadline.remaining()).__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        if self._scope.__exit__(*raised):
+            self._deadline._expire()
+            raise self._deadline._error() from None
 
 
 class Deadlines:
