@@ -105,6 +105,7 @@ def _new_ring(backend: Backend) -> tuple[Array, File]:
     unpin = backend.register(mapping.address, mapping.size)
 
     def free() -> None:
+        backend.wait_for_others(True)  # Unpinning would make every launch wait for them too.
         unpin()
         mapping.memory.close()
 

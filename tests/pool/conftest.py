@@ -4,8 +4,9 @@ import pytest
 from tests.pool.hosting import CLIENT_MEMORY, CREDITS, Pools
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def hosted_pools(device):
+    """They end with their module, since a GPU has room for only some thirty contexts."""
     with anyio.from_thread.start_blocking_portal() as portal:
         pools = Pools(portal, device)
         try:

@@ -6,6 +6,7 @@ import os
 import signal
 import weakref
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import anyio.to_thread
@@ -19,7 +20,7 @@ MIB = 2**20
 CREDITS, CLIENT_MEMORY = 64, 64 * MIB
 """The limits of the fixture `limited_pool`."""
 _SETUP = "tests.pool.latch_memory:setup"
-_KEPT = 4
+_KEPT = 2
 """Pools with settings of their own, beside the plain one."""
 
 
@@ -30,8 +31,8 @@ def descriptors_of(pid):
 class Hosted:
     """A pool of one worker. It is the directory of its sessions."""
 
-    def __init__(self, portal, pool):
-        self._portal, self._pool = portal, pool
+    def __init__(self, portal, make_pool):
+        self._portal, self._pool = portal, portal.call(make_pool)
         self.sessions = weakref.WeakSet()
         self.idle_memory = 0
         """What the worker keeps with no clients, for its cached plans and shared tensors."""
@@ -80,14 +81,16 @@ class Pools:
         key = (settings or ba.Settings(), ba.PoolSettings(**limits))
         options = {"setup": _SETUP, "settings": key[0], "pool_settings": key[1]}
         if key == (ba.Settings(), ba.PoolSettings()):
-            self._plain = self._plain or Hosted(self._portal, ba.Pool(self._device, **options))
+            self._plain = self._plain or Hosted(
+                self._portal, partial(ba.Pool, self._device, **options)
+            )
             return self._plain
         if key not in self._others:
             if len(self._others) >= _KEPT:
                 self._others.pop(next(iter(self._others))).close()
             self._forks = self._forks or Forks()
             self._others[key] = Hosted(
-                self._portal, ForkedPool(self._forks, self._device, **options)
+                self._portal, partial(ForkedPool, self._forks, self._device, **options)
             )
         return self._others[key]
 
