@@ -95,6 +95,11 @@ class Handle:
     failure: Failure | None
 
     def view(self, shift: int, /) -> Handle: ...
+    def alias(self) -> Handle:
+        """The same place, in order with this one. A failed write is reported only by its own side.
+
+        It takes `readers` as that is now.
+        """
     def pending(self) -> list[Ticket]:
         """What must settle before the tensor is ready, latest write first."""
     def park(self, loop: object, tensor: _T, /) -> Generator[Any, None, _T] | None:

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-import anyio.to_thread
 import numpy as np
 
 from baracuda_actor.host import Host
@@ -12,17 +11,15 @@ from baracuda_actor.moving import host_array
 from baracuda_actor.pipelines.background import Context
 from baracuda_actor.pipelines.batching import Batched
 from baracuda_actor.pipelines.graph import Graph
-from baracuda_actor.pipelines.items import take_apart
+from baracuda_actor.pipelines.items import copying, take_apart
 from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.pipelines.streaming import Flight, Flow, Stream
 from baracuda_actor.pipelines.trees import CONSTANTS, flatten, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.limits import MAX_NAME
 
 _T = TypeVar("_T")
-
-MAX_NAME = 200
-_MOST_COPIED_ON_THE_LOOP = 2**20
 
 
 def check_name(name: object) -> None:
@@ -112,8 +109,7 @@ async def _host_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 async def _copied(leaf: Any) -> Any:
-    is_large = leaf.nbytes > _MOST_COPIED_ON_THE_LOOP
-    return await anyio.to_thread.run_sync(leaf.copy) if is_large else leaf.copy()
+    return await copying(leaf.nbytes, leaf.copy)
 
 
 class _Calls(Flow):

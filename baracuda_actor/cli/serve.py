@@ -59,6 +59,6 @@ async def _serve(pool: Pool, path: Path) -> None:
                 with contextlib.closing(Daemon(supervisor, listener)):
                     devices = [one.device for one in (await pool.status()).workers]
                     print(f"Serving on {path}, with workers on {', '.join(devices)}", flush=True)
-                    await asyncio.Future()
+                    await supervisor.outlast_workers()
         finally:
             await pool.aclose()

@@ -1,6 +1,7 @@
 """GPU memory that is exported as a file descriptor. It needs no service, as a client has none."""
 
 import contextlib
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,16 @@ _AS_DESCRIPTOR = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_
 def _context(ordinal: int) -> Any:
     call(driver.cuInit, 0)
     return call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, ordinal))
+
+
+@contextlib.contextmanager
+def _within(context: Any) -> Iterator[None]:
+    """The thread may be the user's, whose current device must stay as it is."""
+    call(driver.cuCtxPushCurrent, context)
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
 
 
 def _on_device(location: Any, ordinal: int) -> None:
@@ -39,35 +50,36 @@ class DeviceMapping:
         call(driver.cuMemSetAccess, self.address, size, [access], 1)
 
     def fill(self, source: int, size: int, is_ordered: bool) -> None:
-        call(driver.cuCtxSetCurrent, self._context)
         if not is_ordered:
             self.wait_for_users()
-        call(driver.cuMemcpyAsync, self.address, source, size, driver.CU_STREAM_LEGACY)
-        call(driver.cuStreamSynchronize, driver.CU_STREAM_LEGACY)
+        with _within(self._context):
+            call(driver.cuMemcpyAsync, self.address, source, size, driver.CU_STREAM_LEGACY)
+            call(driver.cuStreamSynchronize, driver.CU_STREAM_LEGACY)
 
     def wait_for_users(self) -> None:
-        wait_for_others(self._context, any_stream=True)
+        with _within(self._context):
+            wait_for_others(self._context, any_stream=True)
 
     def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # The interpreter may be finalising.
-            driver.cuCtxSetCurrent(self._context)
+        # The interpreter may be finalising.
+        with contextlib.suppress(Exception), _within(self._context):
             self._undo.close()
 
 
 def create(ordinal: int, size: int) -> tuple[DeviceMapping, int]:
-    call(driver.cuCtxSetCurrent, _context(ordinal))
     properties = driver.CUmemAllocationProp()
     properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.requestedHandleTypes = _AS_DESCRIPTOR
     _on_device(properties.location, ordinal)
     least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-    size += -size % call(driver.cuMemGetAllocationGranularity, properties, least)
-    handle = call(driver.cuMemCreate, size, properties, 0)
-    mapping = DeviceMapping(ordinal, handle, size)
-    return mapping, int(call(driver.cuMemExportToShareableHandle, handle, _AS_DESCRIPTOR, 0))
+    with _within(_context(ordinal)):
+        size += -size % call(driver.cuMemGetAllocationGranularity, properties, least)
+        handle = call(driver.cuMemCreate, size, properties, 0)
+        mapping = DeviceMapping(ordinal, handle, size)
+        return mapping, int(call(driver.cuMemExportToShareableHandle, handle, _AS_DESCRIPTOR, 0))
 
 
 def open_exported(ordinal: int, descriptor: int, size: int) -> DeviceMapping:
-    call(driver.cuCtxSetCurrent, _context(ordinal))
-    handle = call(driver.cuMemImportFromShareableHandle, descriptor, _AS_DESCRIPTOR)
-    return DeviceMapping(ordinal, handle, size)
+    with _within(_context(ordinal)):
+        handle = call(driver.cuMemImportFromShareableHandle, descriptor, _AS_DESCRIPTOR)
+        return DeviceMapping(ordinal, handle, size)

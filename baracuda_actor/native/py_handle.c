@@ -44,6 +44,16 @@ static PyObject *view(Handle *self, PyObject *argument) {
     return (PyObject *)other;
 }
 
+static PyObject *alias(Handle *self, PyObject *unused) {
+    self->operand.cell->references++;
+    Handle *other = handle_new(self->group, self->operand.cell, self->operand.offset);
+    if (!other) return NULL;
+    other->origin = (Ticket *)Py_XNewRef(self->root->origin);
+    other->lender = Py_XNewRef(self->root->lender);
+    other->readers = Py_XNewRef(self->root->readers);
+    return (PyObject *)other;
+}
+
 /* Fills in what must settle before the storage is ready, latest first, and counts it. */
 static int find_pending(Handle *handle, Ticket *tickets[2]) {
     Handle *self = handle->root;
@@ -141,6 +151,7 @@ static void handle_dealloc(Handle *self) {
 
 static PyMethodDef methods[] = {
     {"view", (PyCFunction)view, METH_O},
+    {"alias", (PyCFunction)alias, METH_NOARGS},
     {"pending", (PyCFunction)pending, METH_NOARGS},
     {"park", (PyCFunction)(void *)park, METH_FASTCALL},
     {"pin", (PyCFunction)pin, METH_NOARGS},

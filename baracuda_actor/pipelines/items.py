@@ -1,13 +1,18 @@
 """The arguments, which may hold host data, and the results of `map` and batched functions."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import anyio.to_thread
 import numpy as np
 
 from baracuda_actor.moving import host_array
 from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flatten
 from baracuda_actor.tensor import Tensor
 
+_T = TypeVar("_T")
+
+_MOST_COPIED_ON_THE_LOOP = 2**20
 _NUMBERS = (int, float, complex, np.number, np.bool)
 
 
@@ -24,6 +29,10 @@ def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Structure
 def results_apart(results: Any) -> tuple[Structure, list[Tensor]]:
     tensors: list[Tensor] = []
     return flatten(results, tensors, CONSTANTS), tensors
+
+
+async def copying(nbytes: int, work: Callable[[], _T]) -> _T:
+    return work() if nbytes <= _MOST_COPIED_ON_THE_LOOP else await anyio.to_thread.run_sync(work)
 
 
 def _with_arrays(value: Any) -> Any:

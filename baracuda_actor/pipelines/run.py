@@ -10,10 +10,8 @@ from baracuda_actor.pipelines.schedule import Schedule, schedule
 from baracuda_actor.pipelines.weights import WeightGroup
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.errors import BaracudaError, InvalidRequestError
+from baracuda_protocol.limits import MAX_OPERANDS
 from baracuda_protocol.operand import Number
-
-MAX_OPERANDS = 2000
-"""A command has room for twice as many words, and a number takes two."""
 
 
 class Run(Request):

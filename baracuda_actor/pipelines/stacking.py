@@ -1,15 +1,14 @@
 """Makes one batch of several items, and each item's rows of a batch's results."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import anyio.to_thread
 import numpy as np
 
 from baracuda_actor.host import Host
-from baracuda_actor.pipelines.items import results_apart
+from baracuda_actor.pipelines.items import copying, results_apart
 from baracuda_actor.pipelines.tracer import view_of
 from baracuda_actor.pipelines.trees import Structure, unflatten
 from baracuda_actor.staging import Array
@@ -19,10 +18,6 @@ from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.in_place import Assign
 from baracuda_protocol.layout import Layout
-
-_T = TypeVar("_T")
-
-_MOST_COPIED_ON_THE_LOOP = 2**20
 
 
 class Column(NamedTuple):
@@ -78,7 +73,7 @@ async def stack(owner: Host, kind: Kind, items: Sequence[Sequence[Any]], size: i
             tensors.append(await _stack_tensors(owner, column, rows))
         else:
             nbytes = size * math.prod(column.shape) * column.dtype.itemsize
-            array = await _copying(nbytes, partial(_stack_arrays, column, rows))
+            array = await copying(nbytes, partial(_stack_arrays, column, rows))
             tensors.append(await owner.transfers.upload(array, None))
     return unflatten(kind.structure, iter(tensors))
 
@@ -113,7 +108,7 @@ async def split(owner: Host, kind: Kind, count: int, results: Any) -> Sequence[A
 
 async def _array_rows(tensor: Tensor, count: int) -> list[Array]:
     array = await _part(tensor, 0, (count, *tensor.shape[1:])).numpy()
-    return await _copying(array.nbytes, lambda: [array[i, ...].copy() for i in range(count)])
+    return await copying(array.nbytes, lambda: [array[i, ...].copy() for i in range(count)])
 
 
 async def _tensor_rows(owner: Host, tensor: Tensor, count: int) -> list[Tensor]:
@@ -127,7 +122,3 @@ def _part(batch: Tensor, row: int, shape: tuple[int, ...]) -> Tensor:
     return view_of(
         batch, Layout.dense(shape, batch.dtype)._replace(offset=row * batch.layout.strides[0])
     )
-
-
-async def _copying(nbytes: int, work: Callable[[], _T]) -> _T:
-    return work() if nbytes <= _MOST_COPIED_ON_THE_LOOP else await anyio.to_thread.run_sync(work)

@@ -17,11 +17,10 @@ class WeightGroup:
         self.lane = lane
         self.newest = 0
         """The number of the newest command."""
-        self._unsettled = {handle.storage: handle for handle in handles}
-        for handle in self._unsettled.values():
-            if handle.readers is None:
-                handle.readers = weakref.WeakSet()
-            handle.readers.add(self)
+        self._members = {handle.storage: handle for handle in handles}
+        self._unsettled = dict(self._members)
+        for handle in self._members.values():
+            _readers_of(handle).add(self)
 
     def unsettled(self) -> tuple[Handle, ...]:
         if self._unsettled:
@@ -31,10 +30,23 @@ class WeightGroup:
 
     def before_write(self, lanes: Group, handle: Handle) -> None:
         lanes.note_use(handle, self.lane, self.newest)
-        self._unsettled[handle.storage] = handle
+        self._unsettled[handle.storage] = self._members[handle.storage]
 
 
 def announce_write(lanes: Group, handle: Handle) -> None:
     """Must come just before a write in place is posted."""
     for group in handle.readers or ():
         group.before_write(lanes, handle)
+
+
+def alias_of(handle: Handle) -> Handle:
+    """For another client, which must neither suffer this one's failed writes nor hide them."""
+    _readers_of(handle)
+    return handle.alias()
+
+
+def _readers_of(handle: Handle) -> weakref.WeakSet[WeightGroup]:
+    if handle.readers is None:
+        handle.readers = weakref.WeakSet()
+    readers: weakref.WeakSet[WeightGroup] = handle.readers
+    return readers

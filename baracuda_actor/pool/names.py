@@ -1,6 +1,7 @@
 """Which worker has each deployment and each shared tensor, and what a new worker must be given."""
 
 import contextlib
+import itertools
 import time
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ import anyio
 
 from baracuda_actor.pool.member import Member
 from baracuda_actor.registry import check_room, unknown
-from baracuda_actor.remote.channel import File
+from baracuda_actor.remote.channel import File, Parcel
 from baracuda_actor.worker import orders
 from baracuda_protocol.errors import WorkerLostError
 from baracuda_protocol.wire.messages import Batching, Question
+
+_NOUNS = {"tensor": "shared tensor", "deployment": "deployment"}
 
 
 class _Version(NamedTuple):
@@ -26,6 +29,8 @@ class _Entry(NamedTuple):
     home: Member | None
     """Its only worker, if it has state."""
     is_from_setup: bool = False
+    claim: int = 0
+    """Tells a shared tensor from a later one of the same name and worker."""
 
 
 class Names:
@@ -34,6 +39,7 @@ class Names:
         self.tensors: dict[str, _Entry] = {}
         self.changing = anyio.Lock()
         """Held while deploying, and while a new worker catches up."""
+        self._claims = itertools.count(1)
 
     async def catch_up(self, member: Member, started: orders.Started) -> None:
         for name, has_state in started.deployments.items():
@@ -41,7 +47,7 @@ class Names:
                 await member.questions.ask(orders.Switch, name=name, version=None)
         for name in started.tensors:
             if not _adopt(self.tensors, name, member):
-                await member.questions.ask(orders.Unshare, name=name)
+                member.channel.send(orders.Unshare(name=name, claim=0))
         for name, entry in list(self.deployments.items()):
             if entry.version is not None:
                 await _stage(member, name, entry.version)
@@ -75,29 +81,38 @@ class Names:
                 member.channel.send(orders.Discard())
 
     async def publish(self, name: str, member: Member | None) -> None:
-        """It waits for the old one to go, or that order could undo the client's next `share`."""
-        old = self.tensors.get(name)
+        """If the worker no longer has it, another client's `share` has won the name."""
         if member is None:
-            self.tensors.pop(name, None)
-        else:
-            check_room(name, self.tensors)
-            self.tensors[name] = _Entry(None, member)
-        if old and old.home and old.home is not member:
-            await _tell([old.home], orders.Unshare, name=name)
+            _unshare(name, self.tensors.pop(name, None))
+            return
+        check_room(name, self.tensors)
+        entry = _Entry(None, member, claim=next(self._claims))
 
-    def home_of(self, name: str, what: str) -> Member | None:
-        """The only worker that has it, or None if all do."""
-        entries, noun = (
-            (self.tensors, "shared tensor") if what == "tensor" else (self.deployments, what)
-        )
+        def take(parcel: Parcel) -> None:  # It runs in the order of the worker's answers.
+            if parcel.message.value:
+                _unshare(name, self.tensors.get(name))
+                self.tensors[name] = entry
+
+        await member.questions.ask(orders.Claim, take=take, name=name, claim=entry.claim)
+
+    def home_of(self, name: str, what: str) -> tuple[Member | None, bool]:
+        """The only worker that has it, or None if all do; and whether `setup` makes it."""
+        entries = self.tensors if what == "tensor" else self.deployments
         if name not in entries:
-            raise unknown(noun, name, [*entries])
-        if (home := entries[name].home) is not None and home.lost.is_set:
-            raise WorkerLostError(
-                f"the {noun} {name!r} was lost, with its values, when worker {home.worker} was; "
-                f"{'share' if what == 'tensor' else 'deploy'} it again"
-            )
-        return home
+            raise unknown(_NOUNS[what], name, [*entries])
+        return entries[name].home, entries[name].is_from_setup
+
+
+def lost_with(home: Member, name: str, what: str) -> WorkerLostError:
+    return WorkerLostError(
+        f"the {_NOUNS[what]} {name!r} was lost, with its values, when worker {home.worker} was; "
+        f"{'share' if what == 'tensor' else 'deploy'} it again"
+    )
+
+
+def _unshare(name: str, entry: _Entry | None) -> None:
+    if entry is not None and entry.home is not None:
+        entry.home.channel.send(orders.Unshare(name=name, claim=entry.claim))
 
 
 def _adopt(entries: dict[str, _Entry], name: str, home: Member | None) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import anyio
 
@@ -15,7 +15,7 @@ from baracuda_actor.loops import current_loop
 from baracuda_actor.pipelines.background import Flag
 from baracuda_actor.pool.launching import Launcher
 from baracuda_actor.pool.member import Member
-from baracuda_actor.pool.names import Names
+from baracuda_actor.pool.names import Names, lost_with
 from baracuda_actor.pool.settings import PoolSettings
 from baracuda_actor.remote.channel import File
 from baracuda_actor.worker import orders
@@ -175,9 +175,18 @@ class Supervisor:
                 raise ServiceClosedError("the pool is closed")
             if members := self._ready():
                 return members
-            if all(place.state == "stopped" for place in self._places):
-                problem = self._places[0].problem
-                raise WorkerLostError(f"every worker has passed its restart limit: {problem}")
+            self._check_places()
+            await self._changed.wait_anew()
+
+    def _check_places(self) -> None:
+        if all(place.state == "stopped" for place in self._places):
+            problem = self._places[0].problem
+            raise WorkerLostError(f"every worker has passed its restart limit: {problem}")
+
+    async def outlast_workers(self) -> NoReturn:
+        """Raises once no worker is left, and none will be started."""
+        while True:
+            self._check_places()
             await self._changed.wait_anew()
 
     async def open(self, worker: int | None) -> socket.socket:
@@ -187,10 +196,24 @@ class Supervisor:
         raise WorkerLostError(f"worker {worker} is not running")
 
     async def locate(self, name: str, what: Literal["deployment", "tensor"]) -> Placement:
-        if (home := self._names.home_of(name, what)) is not None:
+        if (home := await self._home_of(name, what)) is not None:
             return Placement(workers=[home.worker], is_stateful=True)
         workers = sorted(member.worker for member in await self._some_ready())
         return Placement(workers=workers, attempts=1 + self._limits.retries)
+
+    async def _home_of(self, name: str, what: str) -> Member | None:
+        """What `setup` makes comes back with its worker's replacement, so that is waited for."""
+        while True:
+            home, is_from_setup = self._names.home_of(name, what)
+            if home is None:
+                return None
+            state = self._places[home.worker].state
+            if not home.lost.is_set and state == "ready":
+                return home
+            is_replaced = state == "ready" and self._places[home.worker].member is not home
+            if not is_from_setup or state == "stopped" or is_replaced or self._is_closing:
+                raise lost_with(home, name, what)
+            await self._changed.wait_anew()
 
     async def deploy(self, name: str, file: File, batching: Batching | None) -> None:
         await self._some_ready()

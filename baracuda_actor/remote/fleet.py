@@ -29,8 +29,9 @@ from baracuda_actor.remote.channel import File, Parcel
 from baracuda_actor.remote.link import Link
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError, WorkerLostError
+from baracuda_protocol.limits import MAX_OPERANDS
+from baracuda_protocol.wire.frames import check_readable
 from baracuda_protocol.wire.messages import (
-    MAX_OPERANDS,
     Batching,
     Hello,
     Invoke,
@@ -164,7 +165,7 @@ class Fleet:
 
     def _least_busy(self, workers: list[int]) -> Link:
         for worker in workers:
-            if worker not in self._callers or self._callers[worker].line.thread is None:
+            if worker not in self._callers or self._callers[worker].line.refusal:
                 self._callers[worker] = self.link(worker)
         first = next(self._turns) % len(workers)
         links = [self._callers[worker] for worker in workers[first:] + workers[:first]]
@@ -174,6 +175,9 @@ class Fleet:
         """The results, in a list which is empty if the worker does not serve that name."""
         arguments = await _within(link, (args, kwargs))
         nest, data = items.pack(arguments, lambda tensor: tensor.handle.block.number)
+        check_readable(nest)
+        if len(data) > link.line.hello.inline_size:
+            raise InvalidRequestError(f"{name!r} got {len(data):,} bytes of scalars; use an array")
 
         def take(parcel: Parcel) -> list[Any]:
             if parcel.message.value is None:

@@ -30,7 +30,7 @@ from baracuda_protocol.errors import (
 from baracuda_protocol.wire import messages
 from baracuda_protocol.wire.errors import decode_error
 from baracuda_protocol.wire.frames import Outgoing, ProtocolError, text_of
-from baracuda_protocol.wire.messages import Goodbye, Hello, Model, Progress, Question
+from baracuda_protocol.wire.messages import Closing, Goodbye, Hello, Model, Progress, Question
 
 _MOST_REDIALS, _REDIAL_DELAY = 20, 0.05
 
@@ -61,6 +61,8 @@ class Line:
         """Set by a greeting, by new room, and by the end."""
         self.thread: int | None = threading.get_ident()
         """The one that may post, or None after the end."""
+        self.refusal: Failure | None = None
+        """Why new work must go elsewhere: the line has ended, or its worker is about to."""
         self._pid = os.getpid()
         self._channel: Channel | None = None
         self._held = deque[Held]()
@@ -100,6 +102,8 @@ class Line:
             self.hello, self.is_greeted = message, True
             self._clock_lead = 0 if message.clock is None else message.clock - time.monotonic_ns()
             self._advance()
+        elif isinstance(message, Closing):
+            self.refusal = Failure(decode_error(message.error), raised=True)
         elif isinstance(message, Goodbye):
             self.end(decode_error(message.error))
         else:
@@ -121,6 +125,7 @@ class Line:
         """Everything that is open, and every later request, raises this."""
         self.thread = None
         self.questions.end(Failure(error, raised=True))
+        self.refusal = self.questions.ending
         self._held.clear()
         self._cancel_connecting()
         if self._channel is not None:

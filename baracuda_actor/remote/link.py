@@ -169,7 +169,8 @@ class Link(Host):
         if type(handle) is not RemoteHandle:
             raise InvalidRequestError("a tensor belongs to another service")
         if handle.block.link is not self:
-            handle.block.link.check_open()
+            if refusal := self.line.refusal or handle.block.link.line.refusal:
+                raise refusal.error()
             raise InvalidRequestError(
                 "a tensor belongs to another service, session or worker; `shared` moves a "
                 "session to its tensor's worker, so call it before making other tensors"

@@ -26,6 +26,8 @@ from baracuda_protocol import Empty
 from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError, WorkerLostError
 from baracuda_protocol.wire.messages import Borrow, Form, Measure, Share, Synchronize
 
+_MOST_MOVES = 10
+"""How often a name may be shared again, on another worker, while `shared` is looking for it."""
 STATISTICS_TIME = 5.0
 STATISTICS = TypeAdapter(Statistics)
 
@@ -88,7 +90,7 @@ class Session(Frontend):
 
     def _running(self) -> Link:
         fleet = self._started()
-        if self._links[0].line.thread is None:
+        if self._links[0].line.refusal:
             self._move_to(fleet.link(None))
         return self._links[0]
 
@@ -106,7 +108,7 @@ class Session(Frontend):
                 self._running()
 
         fleet = self._started()
-        if self._links[0].line.thread is None:
+        if self._links[0].line.refusal:
             fleet.loop.call_soon(move_on)
         return self._links[0]
 
@@ -159,8 +161,8 @@ class Session(Frontend):
         if self._fleet is None or self._is_closed:
             return Health("closed" if self._is_closed else "not started")
         line = self._watched().line
-        if line.questions.ending is not None:
-            return Health("running", (str(line.questions.ending.error()),))
+        if line.refusal:
+            return Health("running", (str(line.refusal.error()),))
         return Health("running", () if line.is_greeted else ("it is waiting for a worker",))
 
     def statistics(self) -> Statistics:
@@ -200,9 +202,18 @@ class Session(Frontend):
         """The session moves to this tensor's worker, so that new tensors can be used with it."""
         self._started().check_open()
         check_name(name)
-        with self._started().deadlines.enforce():
-            (worker,) = (await self._directory.locate(name, "tensor")).workers
-        link = await self._link_to(worker)
+        for _ in range(_MOST_MOVES):
+            with self._started().deadlines.enforce():
+                (worker,) = (await self._directory.locate(name, "tensor")).workers
+            link = await self._link_to(worker)
+            if (tensor := await self._borrow(link, name)) is not None:
+                tensor.handle.block.is_shared = True
+                self._move_to(link)
+                return tensor
+        raise WorkerLostError(f"the shared tensor {name!r} is no longer on worker {worker}")
+
+    @staticmethod
+    async def _borrow(link: Link, name: str) -> Tensor | None:
         number = link.reserve(1)
 
         def take(parcel: Any) -> Tensor | None:
@@ -210,17 +221,13 @@ class Session(Frontend):
             return None if form is None else link.tensor(Form.model_validate(form).layout(), number)
 
         tensor: Tensor | None = await link.line.ask(Borrow, take=take, name=name, storage=number)
-        if tensor is None:
-            raise WorkerLostError(f"the shared tensor {name!r} is no longer on worker {worker}")
-        tensor.handle.block.is_shared = True
-        self._move_to(link)
         return tensor
 
     async def _link_to(self, worker: int) -> Link:
         for link in self._links:
             with contextlib.suppress(WorkerLostError):
                 await link.line.greeted()
-                if link.line.hello.worker == worker:
+                if link.line.hello.worker == worker and not link.line.refusal:
                     return link
         self._links.append(link := self._started().link(worker))
         await link.line.greeted()

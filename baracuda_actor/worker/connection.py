@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from baracuda_actor.failure import logger
+from baracuda_actor.pipelines.weights import alias_of
 from baracuda_actor.remote.aside import answer_aside
 from baracuda_actor.remote.channel import Channel, Parcel
 from baracuda_actor.remote.questions import Answers, answer
@@ -50,6 +51,9 @@ class Connection:
         self._has_ended = False
         clock = None if hello.clock is None else time.monotonic_ns()
         self._channel.send(hello.model_copy(update={"clock": clock}))
+
+    def warn(self, farewell: BaseException) -> None:
+        self._channel.send(wire.Closing(error=encode_error(farewell)))
 
     def is_busy(self) -> bool:
         work = (self._ledger, self._answers.tasks, self._asides, self._channel.unsent_size)
@@ -160,7 +164,7 @@ class Connection:
                 return partial(self._synchronize, self._ledger.unsettled())
             case wire.Share():
                 tensor = holdings.tensor(message.place, message.form.layout())
-                return partial(self._premises.registry.share, message.name, tensor)
+                return partial(self._premises.share, message.name, tensor)
             case wire.Borrow():
                 return partial(self._borrow, message)
         return self._copies.open_ring
@@ -178,7 +182,7 @@ class Connection:
         if tensor is None or self._has_ended:
             return answer(None)
         self._holdings.check_new(message.storage, 1)
-        self._holdings.add(message.storage, tensor.handle, extent_of(tensor.layout), 0)
+        self._holdings.add(message.storage, alias_of(tensor.handle), extent_of(tensor.layout), 0)
         return answer(wire.Form.of(tensor.layout).model_dump())
 
     async def _measure(self) -> Parcel:

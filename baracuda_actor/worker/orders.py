@@ -68,9 +68,20 @@ class Discard(Model):
     kind: Literal["discard"] = "discard"
 
 
-class Unshare(Question):
+class Claim(Question):
+    """Numbers the shared tensor of that name. Its answer is whether the worker still has one."""
+
+    kind: Literal["claim"] = "claim"
+    name: str
+    claim: int
+
+
+class Unshare(Model):
+    """Drops a shared tensor, unless the name has been shared or claimed again. Setup's have 0."""
+
     kind: Literal["unshare"] = "unshare"
     name: str
+    claim: int
 
 
 class Drain(Model):
@@ -89,5 +100,5 @@ class Beat(Model):
     memory_limit: int
 
 
-Order: TypeAlias = Start | Attach | Stage | Switch | Discard | Unshare | Drain | Cancel
+Order: TypeAlias = Start | Attach | Stage | Switch | Discard | Claim | Unshare | Drain | Cancel
 Report: TypeAlias = Beat | Answer | Failed | Goodbye

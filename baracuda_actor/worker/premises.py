@@ -10,10 +10,11 @@ from baracuda_actor._lane import Handle, Program
 from baracuda_actor.deployment import Deployment
 from baracuda_actor.failure import UserError
 from baracuda_actor.pipelines.batching import Batched
-from baracuda_actor.pipelines.weights import announce_write
+from baracuda_actor.pipelines.weights import alias_of, announce_write
 from baracuda_actor.remote.channel import File, Parcel
 from baracuda_actor.remote.questions import answer
 from baracuda_actor.service import Service
+from baracuda_actor.tensor import Tensor
 from baracuda_actor.worker.orders import Stage, Start
 from baracuda_protocol import Request
 from baracuda_protocol.errors import InvalidRequestError
@@ -43,6 +44,8 @@ class Premises:
         """What new requests get, once it takes no more."""
         self.staged: dict[tuple[str, int], Deployment] = {}
         """By name and version."""
+        self._claims = dict.fromkeys(self.registry.tensors, 0)
+        """The supervisor's number for each shared tensor that it knows of."""
         settings = gpu.settings
         polls = settings.poll_time and start.is_local
         self.hello = Hello(
@@ -99,3 +102,18 @@ class Premises:
             self.registry.deployments.pop(name, None)
         elif (name, version) in self.staged:
             self.registry.deployments[name] = self.staged.pop((name, version))
+
+    async def share(self, name: str, tensor: Tensor) -> None:
+        await tensor
+        await self.registry.share(name, Tensor(tensor.layout, alias_of(tensor.handle), self.owner))
+        self._claims.pop(name, None)
+
+    def claim(self, name: str, claim: int) -> bool:
+        if is_held := name in self.registry.tensors:
+            self._claims[name] = claim
+        return is_held
+
+    def unshare(self, name: str, claim: int) -> None:
+        if self._claims.get(name) == claim:
+            del self._claims[name]
+            self.registry.tensors.pop(name, None)

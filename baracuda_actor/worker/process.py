@@ -63,6 +63,8 @@ class Worker:
         self._drain = asyncio.Future[orders.Drain]()
         error = decode_error((await self._drain).error)
         self._premises.draining = error
+        for connection in self._connections:
+            connection.warn(error)
         await self._finish(error)
         self._dismiss_clients(error)
         self._leave(0)
@@ -84,9 +86,11 @@ class Worker:
                 self._answers.reply(order.question, None)
             case orders.Discard():
                 self._premises.staged.clear()
+            case orders.Claim():
+                is_held = self._premises.claim(order.name, order.claim)
+                self._answers.reply(order.question, answer(is_held))
             case orders.Unshare():
-                self._premises.registry.tensors.pop(order.name, None)
-                self._answers.reply(order.question, None)
+                self._premises.unshare(order.name, order.claim)
             case orders.Drain():
                 self._drain.set_result(order)
             case Cancel():

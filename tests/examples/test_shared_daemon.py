@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import baracuda_actor as ba
-from tests.pool.processes import PATIENCE, daemon, python, socket_folder
+from tests.pool.processes import daemon, python, socket_folder
+from tests.waiting import PATIENCE
 
 MODEL = os.environ.get("MINILM_MODEL") or embeddings.DEFAULT_MODEL
 EXAMPLES = Path(embeddings.__file__).parent

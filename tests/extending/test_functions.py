@@ -13,8 +13,9 @@ import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_actor.cuda import foreign
 from baracuda_protocol import Add, dtypes
-from tests.interop.support import import_cupy, import_jax, interface_only, until
+from tests.interop.support import import_cupy, import_jax, interface_only
 from tests.runtime.support import memory_falls_to, memory_used
+from tests.waiting import until
 
 
 @pytest.fixture(autouse=True)

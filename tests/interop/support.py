@@ -1,14 +1,6 @@
 from types import SimpleNamespace
 
-import anyio
 import pytest
-
-
-async def until(condition):
-    """Another thread lets go of shared memory, a moment after its last user does."""
-    with anyio.fail_after(10):
-        while not condition():
-            await anyio.sleep(0.001)
 
 
 def import_cupy():

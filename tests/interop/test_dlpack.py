@@ -10,8 +10,8 @@ import torch
 import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_protocol import Add, dtypes
-from tests.interop.support import until
 from tests.runtime.support import memory_falls_to, memory_used, run_python
+from tests.waiting import until
 
 VIEWS = {
     "transposed": lambda x: x.T,

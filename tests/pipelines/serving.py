@@ -8,6 +8,7 @@ import pytest
 
 from baracuda_actor import ops
 from tests.latch import ENTERED, OPEN, TIME_LIMIT, Hold, Latches
+from tests.waiting import until
 
 on_every_loop = pytest.mark.parametrize(
     "loop",
@@ -29,12 +30,6 @@ async def lookup(gpu):
     """A function that fails on an index of 10 or more."""
     table = await gpu.upload(TABLE)
     return lambda ids: ops.embedding(ids, table)
-
-
-async def until(condition):
-    with anyio.fail_after(10):
-        while not condition():
-            await anyio.sleep(0.001)
 
 
 def task_count():

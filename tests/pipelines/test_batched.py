@@ -19,9 +19,9 @@ from tests.pipelines.serving import (
     on_every_loop,
     row,
     run_on,
-    until,
 )
 from tests.runtime.support import ROOT, memory_falls_to, memory_used
+from tests.waiting import until
 
 
 def double(x):

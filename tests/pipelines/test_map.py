@@ -19,9 +19,9 @@ from tests.pipelines.serving import (
     row,
     run_on,
     task_count,
-    until,
 )
 from tests.runtime.support import memory_falls_to, memory_used
+from tests.waiting import until
 
 LARGE = 300_000
 """More elements than a small copy takes."""

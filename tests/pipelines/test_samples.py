@@ -45,6 +45,6 @@ async def check(gpu, sample):
         assert type(result) is type(alone.result)
         for ours, theirs in zip(as_list(result), alone.results, strict=True):
             assert ours.layout == Layout.dense(theirs.shape, theirs.dtype)
-            ours, theirs = [(await one.numpy()).astype(np.complex128) for one in (ours, theirs)]
             if sample.op != "empty":
+                ours, theirs = [(await x.numpy()).astype(np.complex128) for x in (ours, theirs)]
                 np.testing.assert_array_equal(ours, theirs, err_msg=str(sample))

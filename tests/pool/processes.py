@@ -1,7 +1,6 @@
 """Starts daemons and scripts, and watches workers from outside."""
 
 import contextlib
-import inspect
 import os
 import signal
 import subprocess
@@ -10,23 +9,11 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-import anyio
 import numpy as np
 
 from tests.pool.worker_setup import PATH_SIZE
 from tests.runtime.support import ROOT
-
-PATIENCE = 60
-
-
-async def until(condition):
-    """Gives the first true value of a function, which may be async."""
-    with anyio.fail_after(PATIENCE):
-        while True:
-            value = condition()
-            if value := await value if inspect.isawaitable(value) else value:
-                return value
-            await anyio.sleep(0.01)
+from tests.waiting import PATIENCE, until
 
 
 def is_running(pid):

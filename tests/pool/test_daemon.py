@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -15,7 +16,6 @@ import baracuda_actor as ba
 from baracuda_actor import cli
 from tests.pool.processes import (
     ORDINARY_RESULTS,
-    PATIENCE,
     Gate,
     daemon,
     first_line,
@@ -23,9 +23,9 @@ from tests.pool.processes import (
     ordinary_program,
     script,
     socket_folder,
-    until,
 )
 from tests.pool.worker_setup import SETUP, known_kernel
+from tests.waiting import PATIENCE, until
 
 own_kernel = ba.elementwise("a + 3 * b", "a", "b", cpu=lambda a, b: a + 3 * b)
 
@@ -173,6 +173,7 @@ async def test_sigterm_drains_and_clients_find_the_next_daemon(device, path, tmp
 
         stack.enter_context(daemon(device, path, "--setup", SETUP, "--allow-kernels"))
         assert await waiting != pid
+        assert await busy.deployed("pid")(0) != pid
         gate.open()
         assert await in_flight == pid
         assert await asyncio.to_thread(first.communicate, timeout=PATIENCE) == ("", "")
@@ -187,6 +188,36 @@ async def test_sigterm_drains_and_clients_find_the_next_daemon(device, path, tmp
         else:
             with pytest.raises(ba.InvalidRequestError, match="CPU backend cannot run CUDA"):
                 await result
+
+
+async def test_a_daemon_with_no_worker_left_exits(device, path):
+    with daemon(device, path, "--setup", SETUP, '--pool-settings={"max_restarts": 0}') as process:
+        async with ba.connect(path) as gpu:
+            os.kill(await gpu.deployed("pid")(0), signal.SIGKILL)
+        _, errors = await asyncio.to_thread(process.communicate, timeout=PATIENCE)
+    assert process.returncode == 1 and "restart limit" in errors and not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        (functools.reduce(lambda inner, _: {"a": inner}, range(80), 1.0), "nested too deeply"),
+        (10**4400, "too long a number"),
+        (tuple(np.arange(20_000.0)), "160,000 bytes of scalars"),
+    ],
+    ids=["deep", "long", "many"],
+)
+async def test_an_argument_that_cannot_cross_fails_only_its_call(
+    served, tmp_path, argument, message
+):
+    gate = Gate(tmp_path)
+    async with ba.connect(served) as gpu:
+        other = asyncio.create_task(gpu.deployed("held")(gate.key))
+        pid = await gate.entered()
+        with pytest.raises(ba.InvalidRequestError, match=message):
+            await gpu.deployed("pid")(argument)
+        gate.open()
+        assert await other == pid
 
 
 async def test_at_the_default_path_a_stale_socket_is_replaced_and_a_crash_is_noticed(

@@ -11,9 +11,10 @@ import pytest_asyncio
 import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_actor.worker.premises import INLINE_SIZE
-from tests.pool.processes import ORDINARY_RESULTS, Gate, ordinary_program, pids_of, until
+from tests.pool.processes import ORDINARY_RESULTS, Gate, ordinary_program, pids_of
 from tests.pool.worker_setup import SETUP
 from tests.runtime.support import memory_falls_to, memory_used
+from tests.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

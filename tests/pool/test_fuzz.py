@@ -15,7 +15,6 @@ from baracuda_actor.remote import exportable
 from baracuda_protocol.wire import messages as wire
 from baracuda_protocol.wire.frames import MAX_DATA, MAX_MESSAGES, MAX_TEXT
 from tests.latch import TIME_LIMIT, Latches
-from tests.pipelines.serving import until
 from tests.pool.hosting import CREDITS, MIB, descriptors_of
 from tests.pool.raw_client import (
     ANSWERS,
@@ -31,6 +30,7 @@ from tests.pool.raw_client import (
     read,
     upload,
 )
+from tests.waiting import until
 
 MEMORY_CAP = 768 * MIB
 """How far the worker may grow."""

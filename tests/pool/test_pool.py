@@ -16,7 +16,6 @@ from tests.interop.support import import_cupy
 from tests.pool import worker_setup
 from tests.pool.processes import (
     ORDINARY_RESULTS,
-    PATIENCE,
     children,
     first_line,
     is_running,
@@ -25,9 +24,9 @@ from tests.pool.processes import (
     pids_of,
     python,
     script,
-    until,
 )
 from tests.runtime.support import ROOT
+from tests.waiting import PATIENCE, until
 
 UNGUARDED = """
 import asyncio, sys

@@ -149,3 +149,17 @@ async def test_cupys_arrays_cross_by_either_protocol(session):
         ours = await (session.from_dlpack(array) + 1.0)
         for back in cupy.from_dlpack(ours.T), cupy.asarray(ours.T):
             assert back.tolist() == (theirs.T + 1).tolist()
+
+
+async def test_an_export_leaves_the_thread_s_context_as_it_was(session):
+    if session.device == "cpu":
+        pytest.skip("the CPU has no contexts")
+    from cuda.bindings import driver
+
+    def export(x):
+        driver.cuInit(0)
+        driver.cuCtxSetCurrent(driver.CUcontext(0))
+        x.__dlpack__()
+        return int(driver.cuCtxGetCurrent()[1])
+
+    assert await asyncio.to_thread(export, await session.ones(3)) == 0

@@ -21,7 +21,7 @@ from baracuda_protocol import (
     message,
 )
 from baracuda_protocol.in_place import AddInPlace
-from baracuda_protocol.wire.messages import MAX_OPERANDS
+from baracuda_protocol.limits import MAX_OPERANDS
 from tests.extending import kernels
 from tests.latch import Latches
 from tests.pipelines.serving import on_every_loop, run_on
@@ -97,6 +97,8 @@ async def test_a_mailbox_that_another_client_has_filled_is_waited_for(hosted_poo
     hosted = hosted_pools.get(ba.Settings(mailbox_size=1))
     async with hosted.session() as gpu, hosted.session() as other:
         x, latches = await floats(gpu, [[1, 2], [3, 4]]), await Latches.of(other)
+        warm = await floats(gpu, [[1, 2], [3, 4]])
+        await gpu.blas.ask(AddInPlace(warm, warm.T))
         await gpu.wait_for_room()
         with latches.holding(other.blas) as latch:
             await latch.entered()

@@ -1,5 +1,6 @@
 """Which worker a session gets, and tensors that outlive their sessions. There are two workers."""
 
+import asyncio
 import contextlib
 
 import numpy as np
@@ -7,8 +8,9 @@ import pytest
 import pytest_asyncio
 
 import baracuda_actor as ba
-from tests.pool.processes import kill, pids_of, until
+from tests.pool.processes import kill, pids_of
 from tests.pool.worker_setup import SETUP
+from tests.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -133,12 +135,51 @@ async def test_a_deployment_of_setup_follows_the_shared_tensor_that_it_reads(pai
     assert [x async for x in gpu.deployed("search").map([query] * 50)] == [8] * 50
 
 
+@pytest.mark.parametrize("error", [ba.IndexOutOfRangeError, ba.DeadlineError])
+async def test_a_failed_write_is_reported_to_its_writer_alone(pair, error):
+    (writer, other), query = pair, np.ones(4, np.float32)
+    written, seen = await writer.shared("index"), await other.shared("index")
+    doubled = other.pipeline(lambda: seen * 2)
+    seen[...] = 1
+    await doubled()
+    row = ba.ops.embedding(await writer.upload([9]), writer.ones((2, 4)))[0]
+    if error is ba.DeadlineError:
+        with pytest.raises(ba.IndexOutOfRangeError):
+            await row
+        with writer.deadline(0):
+            written += 1
+    else:
+        written[...] = row
+    await writer.synchronize()
+    assert await other.deployed("search")(query) == 4
+    assert (await doubled().numpy()).tolist() == [2] * 4
+    seen[0] = 7
+    assert (await seen.numpy()).tolist() == [7, 1, 1, 1]
+    with pytest.raises(error):
+        await written
+    assert (await written.numpy()).tolist() == [7, 1, 1, 1]
+
+
+async def test_of_two_that_share_a_name_at_once_one_wins(pool, pair):
+    async def read():
+        async with pool.session() as reader:
+            return await (await reader.shared("contested")).item()
+
+    tensors = [await (gpu.zeros(1) + value) for value, gpu in enumerate(pair)]
+    await pair[0].share("contested", tensors[0])
+    for turn in range(40):
+        shares = [gpu.share("contested", x) for gpu, x in zip(pair, tensors, strict=True)]
+        during, *_ = await asyncio.gather(read(), *shares[:: 1 if turn % 3 else -1])
+        assert {during, await read()} <= {0, 1}
+
+
 async def test_it_is_lost_loudly_with_its_worker_unless_setup_makes_it_anew(pool, pair):
     index = await pair[0].shared("index")
     index[...] = 5
     home = worker_of(index)
     await pair[0].share("lost", index + 1)
     await kill(pool, (await pids_of(pool))[home])
+    assert await pool.deployed("search")(np.ones(4, np.float32)) == 0
     await pids_of(pool)
     with pytest.raises(ba.WorkerLostError):
         await index.numpy()

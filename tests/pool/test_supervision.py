@@ -16,8 +16,9 @@ import pytest
 import baracuda_actor as ba
 from baracuda_actor.pool.launching import Children
 from tests.latch import Fault
-from tests.pool.processes import Gate, children, descriptors, is_running, kill, pids_of, until
+from tests.pool.processes import Gate, children, descriptors, is_running, kill, pids_of
 from tests.pool.worker_setup import SETUP
+from tests.waiting import until
 
 ONES = np.ones(4, np.float32)
 

@@ -32,6 +32,8 @@ def wait_at_gate(path):
 
 
 async def setup(gpu):
+    if gpu.device != "cpu":
+        import cupy  # noqa: F401  A function's first call would, and might be taken for a hang.
     pid = await gpu.upload(os.getpid(), "int64")
     count, index = gpu.zeros((), dtype="int64"), gpu.zeros(4)
     gate = gpu.function(wait_at_gate, out=lambda path: path)

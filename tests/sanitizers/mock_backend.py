@@ -6,8 +6,6 @@ import struct
 from collections import Counter
 from unittest import mock
 
-import anyio
-
 import baracuda_actor as ba
 from baracuda_actor import _lane, lifecycle
 from baracuda_actor.program import Assembler, Slot
@@ -16,6 +14,7 @@ from baracuda_protocol.fields import Scalar
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request, message
+from tests.waiting import until
 
 ILLEGAL_ADDRESS = 700
 QUICK, SLOW = 3000, 10**9
@@ -287,12 +286,6 @@ class HostBackend(MockBackend):
         ends = (assembler.operand(1), assembler.operand(0))
         assembler.call("copy", self.copy_function, *ends, 8 * count)
         return assembler.link()
-
-
-async def until(condition, seconds=30):
-    with anyio.fail_after(seconds):
-        while not condition():
-            await anyio.sleep(0.001)
 
 
 def _zeros(size):

@@ -22,8 +22,8 @@ from tests.sanitizers.mock_backend import (
     MockBackend,
     Returning,
     Sum,
-    until,
 )
+from tests.waiting import until
 
 CLIENTS, STEPS, KEPT_TENSORS = 6, 100, 6
 LARGE = 3 * 2**19

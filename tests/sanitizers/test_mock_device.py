@@ -11,8 +11,9 @@ import pytest
 
 import baracuda_actor as ba
 from tests.sanitizers import build
-from tests.sanitizers.mock_backend import Driver, Held, MockBackend, Returning, Sum, until
+from tests.sanitizers.mock_backend import Driver, Held, MockBackend, Returning, Sum
 from tests.sanitizers.stress import LARGE, backlog, check, drop_while_read
+from tests.waiting import until
 
 TIME_LIMIT = 20
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from baracuda_protocol.encoding import first_problem
 from baracuda_protocol.errors import InvalidRequestError
@@ -45,6 +45,16 @@ def text_of(message: Outgoing) -> bytes:
             f"the request takes {len(text):,} bytes; {MAX_TEXT:,} may be sent"
         )
     return text
+
+
+def check_readable(value: Any) -> None:
+    """For a field that is a user's data, since a frame that cannot be read ends its connection."""
+    try:
+        from_json(to_json([{"field": value}]))
+    except ValueError as error:
+        raise InvalidRequestError(
+            f"the request is nested too deeply, or has too long a number: {error}"
+        ) from None
 
 
 def frame(texts: Sequence[bytes], data: Sequence[bytes]) -> bytes:

@@ -6,9 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.layout import ALIGNMENT, MAX_ELEMENTS, MAX_RANK, Layout
+from baracuda_protocol.limits import MAX_NAME, MAX_OPERANDS
 
-MAX_OPERANDS = 2000
-MAX_NAME = 200
 MAX_ROUTINES = 2**14
 
 _T = TypeVar("_T")
@@ -98,6 +97,13 @@ class Progress(Model):
 
     kind: Literal["progress"] = "progress"
     done: Count
+
+
+class Closing(Model):
+    """The worker will finish what it has. Later requests fail with this error."""
+
+    kind: Literal["closing"] = "closing"
+    error: Error
 
 
 class Goodbye(Model):
@@ -359,4 +365,4 @@ ToWorker: TypeAlias = (
     DefineOp | DefineGraph | Call | Upload | Import | Release | Cancel | Wait | Synchronize
 ) | (OpenRing | Write | Read | Export | Measure | Share | Borrow | Invoke | Withdraw)
 ToDaemon: TypeAlias = Open | Locate | Deploy | Publish | Survey | Cancel
-ToClient: TypeAlias = Hello | Answer | Failed | Progress | Goodbye
+ToClient: TypeAlias = Hello | Answer | Failed | Progress | Closing | Goodbye
