@@ -50,7 +50,7 @@ class Program:
     floats or doubles, and `x` not at all.
 
     It changes its first `writes` inputs in place. Its failure goes to its results or, if it makes
-    none, to the first of those inputs.
+    none, to those inputs.
     """
 
     request: Any

@@ -72,12 +72,12 @@ class Dispatcher(Host):
         if request.in_place and (sources := overwritten_sources(request)):
             copies = {name: self.submit(Clone(source), route) for name, source in sources.items()}
             return self.submit(with_fields(request, copies), route)
-        if request.in_place:
-            announce_write(self._group, handles[0])
+        for handle in handles[: (writes := request.writes())]:
+            announce_write(self._group, handle)
         lane = self._group.route(handles, route or job.route)
         outputs = self.lanes.post(lane, job.programs[lane], handles, scalars, job.sizes)
-        if request.in_place:
-            return request.tensors()[0]
+        if writes:
+            return request.pack(request.tensors()[:writes])
         results = zip(job.layouts, outputs, strict=True)
         return request.pack([Tensor(layout, handle, self) for layout, handle in results])
 

@@ -12,6 +12,7 @@ from baracuda_actor.program import Assembler
 from baracuda_actor.settings import Settings
 from baracuda_actor.topology import Route, Topology
 from baracuda_protocol import Empty, Request
+from baracuda_protocol.fft import Transform
 from baracuda_protocol.layout import Layout, storage_size
 from baracuda_protocol.request import Composite, naming
 
@@ -75,18 +76,31 @@ class JobCache(dict[Hashable, Job | Views]):
         self._topology = topology
         self._views = deque[Hashable](maxlen=settings.plan_cache_size)
         self._plans = deque[Hashable](maxlen=settings.plan_cache_size)
-        self._transforms = deque[Hashable](maxlen=settings.fft_plan_cache_size)
+        self._transforms: dict[Hashable, int] = {}
+        """Each with the bytes that it may hold."""
+        self._settings = settings
 
     def add(self, key: Hashable, request: Request) -> Job | Views:
         with naming(request):
             entry = self._build(request)
-        queue = self._transforms if request.family == "fft" else self._plans
-        queue = self._views if isinstance(entry, Views) else queue
-        if len(queue) == queue.maxlen:
-            del self[queue[0]]
-        queue.append(key)
+        if isinstance(request, Transform):
+            self._make_room(request.table_bytes() * self._settings.fft.streams, key)
+        else:
+            queue = self._views if isinstance(entry, Views) else self._plans
+            if len(queue) == queue.maxlen:
+                del self[queue[0]]
+            queue.append(key)
         self[key] = entry
         return entry
+
+    def _make_room(self, size: int, key: Hashable) -> None:
+        """A plan that is over the limit by itself is kept until the next."""
+        kept, limits = self._transforms, self._settings
+        excess = sum(kept.values()) + size - limits.fft_plan_cache_bytes
+        while kept and (excess > 0 or len(kept) >= limits.fft_plan_cache_size):
+            excess -= kept.pop(oldest := next(iter(kept)))
+            del self[oldest]
+        kept[key] = size
 
     def _build(self, request: Request) -> Job | Views:
         if (views := Views.of(request)) is not None:
@@ -100,7 +114,7 @@ class JobCache(dict[Hashable, Job | Views]):
         if isinstance(request, SelfPlanned):
             route = request.route
         else:
-            route = self._topology.route_of(request.family)
+            route = self._topology.route_of(request)
         return Job(request, layouts, Programs(self._plan(outline, layouts)), route)
 
     def _plan(self, request: Request, layouts: Sequence[Layout]) -> Callable[[int], Program]:
@@ -118,4 +132,4 @@ class JobCache(dict[Hashable, Job | Views]):
 
 def no_work(request: Request) -> Program:
     """A command with no calls still allocates its results, and passes on its inputs' errors."""
-    return Program(request, lambda _: Assembler(0).link(), formats=b"", writes=request.in_place)
+    return Program(request, lambda _: Assembler(0).link(), formats=b"", writes=request.writes())

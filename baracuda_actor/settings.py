@@ -69,3 +69,9 @@ class Settings(BaseModel):
     """For how many layouts of its arguments a pipeline keeps a graph, and that graph's memory."""
     fft_plan_cache_size: int = Field(default=256, ge=1)
     """How many FFT plans are kept, apart from those. They hold device memory of their own."""
+    fft_plan_cache_bytes: int = Field(default=256 * MIB, ge=1)
+    """The most of that memory that they keep. cuFFT does not tell it, so it is an estimate."""
+    gemm_candidates: int = Field(default=1, ge=1, le=32)
+    """So many of cuBLASLt's algorithms are timed at a product's first call, or its warm-up."""
+    portable_kernels: bool = False
+    """Whether a Hopper GPU takes the paths that every other does."""

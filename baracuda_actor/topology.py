@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from baracuda_actor.settings import Settings
+from baracuda_protocol import Request
 
 ACTORS = ("blas", "solver", "fft", "elementwise", "attention")
 _LIBRARY_FAMILIES = ("blas", "solver", "fft")
@@ -52,8 +53,7 @@ class Topology:
         self.priorities += [priority] * count
         return self.owners[name]
 
-    def route_of(self, family: str) -> Route:
-        if family in _LIBRARY_FAMILIES:
-            return Route.to(self.owners[family])
-        home = self.owners["attention" if family == "attention" else "elementwise"]
-        return Route.to(home, follow=self.actor_lanes)
+    def route_of(self, request: Request) -> Route:
+        home = self.owners[request.family if request.family in ACTORS else "elementwise"]
+        stays = request.family in _LIBRARY_FAMILIES and request.needs_handle
+        return Route.to(home, follow=None if stays else self.actor_lanes)

@@ -37,15 +37,6 @@ def alike(
 
 ATTENTION = "scaled_dot_product_attention"
 CASES = [
-    alike("`matmul`, bfloat16, 8192 cubed", [(8192, 8192)] * 2, "matmul", 0.97),
-    Case(
-        "`fft`, complex64, 16384 x 4096",
-        [(16384, 4096)],
-        ops.fft,
-        torch.fft.fft,
-        0.97,
-        torch.cfloat,
-    ),
     alike("`add`, bfloat16, 32768 x 8192", [WIDE] * 2, "add", 0.95),
     alike("the same, of a broadcast row", [WIDE, WIDE[1:]], "add"),
     alike("`sum` of those rows", [WIDE], "sum", dim=1),

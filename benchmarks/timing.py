@@ -24,22 +24,22 @@ async def side_by_side(ours: Measure, peer: Measure, rounds: int) -> tuple[float
     return statistics.median(figures[ours][1:]), statistics.median(figures[peer][1:])
 
 
-async def queued(gpu: ba.Service, submit: Callable[[], object]) -> float:
+async def queued(gpu: ba.Service, submit: Callable[[], object], repeats: int = REPEATS) -> float:
     """The microseconds that each of many calls takes, when none is waited for but the last."""
     start = time.perf_counter()
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         submit()
     await gpu.synchronize()
-    return (time.perf_counter() - start) / REPEATS * 1e6
+    return (time.perf_counter() - start) / repeats * 1e6
 
 
-async def synchronised(launch: Callable[[], object]) -> float:
+async def synchronised(launch: Callable[[], object], repeats: int = REPEATS) -> float:
     """The same for PyTorch."""
     start = time.perf_counter()
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         launch()
     torch.cuda.synchronize()
-    return (time.perf_counter() - start) / REPEATS * 1e6
+    return (time.perf_counter() - start) / repeats * 1e6
 
 
 async def twin_of(gpu: ba.Service, tensor: torch.Tensor) -> ba.Tensor:

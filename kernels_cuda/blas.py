@@ -10,12 +10,15 @@ import operator
 from typing import Literal
 
 from baracuda_protocol import Linear, Matmul, dtypes
+from baracuda_protocol.blas import Update
 from baracuda_protocol.layout import ALIGNMENT, Layout, broadcast_shapes
-from kernels_cuda.calls import Gemm, Matrix, Pointer
+from baracuda_protocol.operand import Operand
+from kernels_cuda import matvec
+from kernels_cuda.calls import Gemm, Matrix, Pointer, Word
 from kernels_cuda.geometry import coalesced
-from kernels_cuda.map import dense_copy, fill, map_into
+from kernels_cuda.map import copy_into, dense_copy, fill, map_into
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.source import Input
+from kernels_cuda.source import Input, Rounded
 
 MAX_BATCH = 65_535
 MAX_CALLS = 64
@@ -53,6 +56,38 @@ def _linear(request: Linear, builder: Builder) -> None:
         map_into(builder, out, function, [out])
 
 
+@planner.register
+def _update(request: Update, builder: Builder) -> None:
+    (out,), (left, right, addend) = builder.results, request.terms()
+    wide, c = dtypes.widened(out.dtype), None if addend is None else builder.tensor(addend)
+    alpha = _factor(request, builder, "alpha")
+    beta = Constant.of(0, wide) if c is None else _factor(request, builder, "beta")
+    if left.shape[-1] == 0:
+        map_into(builder, out, "ScaleOrZero", [c or beta, beta], header="blas.cuh")
+        return
+    if c is not None and c.layout != out.layout:
+        copy_into(builder, out, c)
+        c = out
+    factors: tuple[Word, ...] | Pointer
+    if isinstance(alpha, Constant) and isinstance(beta, Constant):
+        factors = (*alpha.words, *beta.words)
+    else:
+        room = builder.scratch((2, ALIGNMENT // wide.itemsize), wide)
+        for place, factor in enumerate((alpha, beta)):
+            map_into(builder, room.view(room.layout.narrow(0, place, 1)), "Identity", [factor])
+        factors = room.pointer
+    for count, (a, b, d) in _runs(builder, builder.tensor(left), builder.tensor(right)):
+        start = None if c is None else c.pointer.moved(d.pointer.offset)
+        builder.add(Gemm(count, a, b, d, request.tf32, c=start, factors=factors))
+
+
+def _factor(request: Update, builder: Builder, name: str) -> Rounded | Constant:
+    value, wide = getattr(request, name), dtypes.widened(builder.results[0].dtype)
+    if isinstance(value, Operand):
+        return Rounded(builder.tensor(value), wide)
+    return builder.scalar(name, wide)
+
+
 def _is_bias_row(bias: Layout, length: int) -> bool:
     return bias.shape == (length,) and bias.is_contiguous and bias.byte_offset % ALIGNMENT == 0
 
@@ -66,10 +101,24 @@ def _multiply(
     activation: _Activation = "Identity",
 ) -> _Activation:
     """Gives the activation that it applied, which may be none."""
-    (out,), (rows, inner) = builder.results, left.layout.shape[-2:]
-    if inner == 0:
+    (out,) = builder.results
+    if left.layout.shape[-1] == 0:
         fill(builder, out, 0)
         return "Identity"
+    if bias is None and matvec.launch(builder, out, left, right):
+        return "Identity"
+    runs = _runs(builder, left, right)
+    is_aligned = all(matrix.alignment == ALIGNMENT for _, matrices in runs for matrix in matrices)
+    if activation == "Relu" and not is_aligned:
+        activation = "Identity"  # In cuBLASLt's kernels for those, it can turn NaN into 0.
+    for count, (a, b, d) in runs:
+        builder.add(Gemm(count, a, b, d, tf32, bias, activation))
+    return activation
+
+
+def _runs(builder: Builder, left: Buffer, right: Buffer) -> list[tuple[int, list[Matrix]]]:
+    """The size and the three matrices of each strided batch that the product is made of."""
+    (out,), (rows, inner) = builder.results, left.layout.shape[-2:]
     builder.flops += 2 * out.layout.size * inner
     left, right = _readable(builder, left), _readable(builder, right)
     if math.prod(right.layout.shape[:-2]) == 1:  # Then the whole batch can be more rows.
@@ -83,13 +132,7 @@ def _multiply(
     sizes = _batches([*buffers, out])[0].shape
     if math.prod(sizes) // max(sizes) > MAX_CALLS:
         buffers = [dense_copy(builder, buffer) for buffer in buffers]
-    runs = _strided_batches([*buffers, out])
-    is_aligned = all(matrix.alignment == ALIGNMENT for _, matrices in runs for matrix in matrices)
-    if activation == "Relu" and not is_aligned:
-        activation = "Identity"  # In cuBLASLt's kernels for those, it can turn NaN into 0.
-    for count, (a, b, d) in runs:
-        builder.add(Gemm(out.dtype, count, a, b, d, tf32, bias, activation))
-    return activation
+    return _strided_batches([*buffers, out])
 
 
 def _leading(layout: Layout) -> tuple[int, bool] | None:
@@ -120,7 +163,7 @@ def _strided_batches(buffers: list[Buffer]) -> list[tuple[int, list[Matrix]]]:
     for corner in itertools.product(*ranges):
         count = min(sizes[longest] - corner[longest], MAX_BATCH)
         matrices = [
-            _matrix(
+            matrix_of(
                 buffer,
                 sum(map(operator.mul, corner, batch.strides)),
                 batch.strides[longest] * (count > 1),
@@ -131,11 +174,13 @@ def _strided_batches(buffers: list[Buffer]) -> list[tuple[int, list[Matrix]]]:
     return runs
 
 
-def _matrix(buffer: Buffer, skip: int, batch_stride: int) -> Matrix:
+def matrix_of(buffer: Buffer, skip: int, batch_stride: int) -> Matrix:
     found = _leading(buffer.layout)
     assert found is not None
     (leading, transposed), size = found, buffer.dtype.itemsize
     rows, columns = buffer.layout.shape[-2:] if transposed else buffer.layout.shape[:-3:-1]
     pointer = buffer.pointer.moved(skip * size)
     alignment = math.gcd(ALIGNMENT, pointer.offset, batch_stride * size, leading * size)
-    return Matrix(pointer, rows, columns, leading, transposed, batch_stride, alignment)
+    return Matrix(
+        pointer, buffer.dtype, rows, columns, leading, transposed, batch_stride, alignment
+    )

@@ -46,6 +46,7 @@ class Matrix(NamedTuple):
     """A batch of column-major matrices, as cuBLAS sees them."""
 
     pointer: Pointer
+    dtype: DType
     rows: int
     columns: int
     leading: int
@@ -54,47 +55,74 @@ class Matrix(NamedTuple):
     alignment: int
 
 
-class Gemm(NamedTuple):
-    """`d = activation(a @ b + bias)`, with one bias for each row of `d`."""
+class Scales(NamedTuple):
+    """The float32 factors of two float8 operands: one each, or one for each row and column."""
 
-    dtype: DType
+    a: Pointer
+    b: Pointer
+    are_vectors: bool
+
+
+class Gemm(NamedTuple):
+    """`d = activation(alpha * a @ b + beta * c + bias)`, with one bias for each row of `d`."""
+
     batch: int
     a: Matrix
     b: Matrix
     d: Matrix
-    tf32: bool
-    bias: Pointer | None
-    activation: Literal["Identity", "Relu", "GeluTanh"]
+    tf32: bool = False
+    bias: Pointer | None = None
+    activation: Literal["Identity", "Relu", "GeluTanh"] = "Identity"
+    c: Pointer | None = None
+    """It is laid out as `d` is, and may be that."""
+    factors: tuple[Word, ...] | Pointer | None = None
+    """Alpha and beta, 16 bytes apart: as four words, or on the device. By default, 1 and 0."""
+    scales: Scales | None = None
+
+
+class Signals(NamedTuple):
+    """A batch of arrays, each of which is dense but for one stride."""
+
+    pointer: Pointer
+    dtype: DType
+    shape: tuple[int, ...]
+    stride: int
+    distance: int
+
+    def skipping(self, count: int) -> "Signals":
+        skipped = count * self.distance * self.dtype.itemsize
+        return self._replace(pointer=self.pointer.moved(skipped))
 
 
 class Fourier(NamedTuple):
-    """Unscaled transforms of rows into dense rows. One to real output destroys its input."""
+    """One to real output destroys its input, and must have a scale of 1."""
 
-    points: int
+    points: tuple[int, ...]
     batch: int
     inverse: bool
-    source: Pointer
-    source_dtype: DType
-    source_length: int
-    source_stride: int
-    target: Pointer
-    target_dtype: DType
-    target_length: int
+    scale: float
+    source: Signals
+    target: Signals
+
+
+Operation: TypeAlias = Literal["N", "T", "C"]
+"""BLAS's letters for a matrix as it is, transposed, or conjugated too."""
 
 
 class Stack(NamedTuple):
-    """Dense column-major matrices, one after another."""
+    """Dense column-major matrices, `step` elements apart."""
 
     dtype: DType
     batch: int
     rows: int
     columns: int
+    step: int
     pointer: Pointer
     table: Pointer | None
     """Each matrix's address, if they go to a batched routine rather than one by one."""
 
     def at(self, index: int) -> Pointer:
-        return self.pointer.moved(index * self.rows * self.columns * self.dtype.itemsize)
+        return self.pointer.moved(index * self.step * self.dtype.itemsize)
 
 
 class Potrf(NamedTuple):
@@ -104,22 +132,84 @@ class Potrf(NamedTuple):
     info: Pointer
 
 
-class Gesv(NamedTuple):
-    """Overwrites `matrices` with their LU factors, and `sides` with the solutions."""
+class Getrf(NamedTuple):
+    """The LU factors, in place. Pivots are int32 for a batched routine, and otherwise int64."""
 
     matrices: Stack
-    sides: Stack
     pivots: Pointer
     info: Pointer
 
 
-class Syev(NamedTuple):
-    """Overwrites Hermitian matrices with their eigenvectors."""
+class Getrs(NamedTuple):
+    """Overwrites `sides` with the solutions."""
+
+    factors: Stack
+    sides: Stack
+    pivots: Pointer
+    operation: Operation
+
+
+class Trsm(NamedTuple):
+    """Overwrites `sides` with the solutions."""
+
+    triangles: Stack
+    sides: Stack
+    left: bool
+    upper: bool
+    operation: Operation
+    unit: bool
+
+
+class Geqrf(NamedTuple):
+    """R and the reflectors, in place."""
 
     matrices: Stack
-    upper: bool
+    taus: Pointer
+
+
+class Orgqr(NamedTuple):
+    """Overwrites matrices, whose first columns are so many reflectors, with Q."""
+
+    matrices: Stack
+    taus: Pointer
+    reflectors: int
+
+
+class Ormqr(NamedTuple):
+    """Multiplies `matrices` from the left by Q, or its adjoint."""
+
+    reflectors: Stack
+    taus: Pointer
+    matrices: Stack
+    adjoint: bool
+
+
+class Syev(NamedTuple):
+    """It reads lower triangles, and overwrites them: with the eigenvectors, if it is asked to."""
+
+    matrices: Stack
+    with_vectors: bool
     values: Pointer
     info: Pointer
 
 
-Call: TypeAlias = Launch | SourceLaunch | Gemm | Fourier | Potrf | Gesv | Syev
+class Geev(NamedTuple):
+    """It destroys the matrices. The values are complex, and the vectors have their dtype."""
+
+    matrices: Stack
+    vectors: Stack
+    values: Pointer
+    info: Pointer
+
+
+class Gesvd(NamedTuple):
+    """It destroys the matrices, which must be tall. The vectors are U and Vh, or none."""
+
+    matrices: Stack
+    vectors: tuple[Stack, ...]
+    values: Pointer
+    info: Pointer
+
+
+SolverCall: TypeAlias = Potrf | Getrf | Getrs | Trsm | Geqrf | Orgqr | Ormqr | Syev | Geev | Gesvd
+Call: TypeAlias = Launch | SourceLaunch | Gemm | Fourier | SolverCall

@@ -23,6 +23,7 @@ class Compiler:
     def __init__(
         self, architecture: str, cache_dir: Path | None = None, cache_size: int | None = None
     ) -> None:
+        self.architecture = architecture
         runtime, cccl = _header_folder("cudart"), _header_folder("cccl")
         options = [f"--gpu-architecture={architecture}", "--std=c++20", "-default-device"]
         includes = [f"--include-path={folder}" for folder in (DEVICE_CODE, runtime, cccl)]
@@ -53,14 +54,23 @@ class Compiler:
         return cubin
 
     def compile(self, source: str) -> bytes:
+        return self._run(source, [], nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+
+    def linkable(self, source: str) -> bytes:
+        """Code that a library can link into its own kernels."""
+        options = [b"--relocatable-device-code=true", b"--dlink-time-opt"]
+        return self._run(source, options, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
+
+    def _run(self, source: str, more: list[bytes], get_size: Any, get_bytes: Any) -> bytes:
         self.counts["compiles"] += 1
+        options = self._options + more
         (program,) = _check(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
         try:
-            (code,) = nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
+            (code,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
             if code:
                 log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
                 raise CompileError(log.rstrip(b"\0").decode(errors="replace"))
-            return _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+            return _read(program, get_size, get_bytes)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 

@@ -1,5 +1,6 @@
 """Plans the elementwise skeleton, which other families also use to copy, fill and scale."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ FUSED_PACKS = 2
 """A fused pack of narrow values takes long to compute, so memory needs more loads in flight."""
 MIN_PACKS = 2**18
 """Fewer than this do not fill the device, even at one for each thread."""
+TILE = 32
+MIN_TILED = 2**16
+"""A smaller transpose is served by the cache, whichever way it is read."""
 
 
 class Mapping(NamedTuple):
@@ -44,8 +48,9 @@ def map_into(
 
 def map_source(builder: Builder, out: Buffer, source: Source, result: DType | None = None) -> None:
     """Stores a source of the shape of `out`, which has elements, rounded to `result` first."""
-    struct, words, blocks = mapping_of(out, source, result)
-    headers = ["map.cuh", *source.headers]
+    tiled = tiling_of(out, source, result)
+    struct, words, blocks = tiled or mapping_of(out, source, result)
+    headers = ["tiled.cuh" if tiled else "map.cuh", *source.headers]
     builder.launch(headers, struct, words, blocks=blocks, threads=THREADS, preamble=source.preamble)
 
 
@@ -53,8 +58,7 @@ def mapping_of(
     out: Buffer, source: Source, result: DType | None = None, moves: Layout | None = None
 ) -> Mapping:
     """The launch for `map_source`. It still holds if `out` is moved to any element of `moves`."""
-    order = sorted(range(out.layout.ndim), key=lambda d: -abs(out.layout.strides[d]))
-    target, *layouts = coalesced(*(x.take(order) for x in (out.layout, *source.layouts)))
+    target, *layouts = _in_stored_order(out, source)
     reach = target if moves is None else joined(moves, target)
     source = source.over(layouts)
     width = _width(reach, source)
@@ -73,6 +77,33 @@ def mapping_of(
         [*words, out.pointer, *target.strides, *operands],
         ceil_div(packs, THREADS * count),
     )
+
+
+def _in_stored_order(out: Buffer, source: Source) -> list[Layout]:
+    order = sorted(range(out.layout.ndim), key=lambda d: -abs(out.layout.strides[d]))
+    return coalesced(*(x.take(order) for x in (out.layout, *source.layouts)))
+
+
+def tiling_of(out: Buffer, source: Source, result: DType | None) -> Mapping | None:
+    """The launch for a large source with one tensor, if that lies across the output."""
+    if out.layout.size < MIN_TILED or len(source.tensors()) != 1:
+        return None
+    target, *layouts = _in_stored_order(out, source)
+    (tensor,), last = source.over(layouts).tensors(), target.ndim - 1
+    along = tensor.strides.index(1) if 1 in tensor.strides else last
+    is_whole = min(dtypes.bits(tensor.dtype), dtypes.bits(out.dtype)) > 4
+    if along == last or not is_whole or abs(tensor.strides[last]) <= 1:
+        return None
+    order = [*(d for d in range(last) if d != along), along, last]
+    target, *layouts = (x.take(order) for x in (target, *layouts))
+    *outer, rows, columns = target.shape
+    if min(rows, columns) < TILE // 2:
+        return None
+    reader, operands = source.over(layouts).spelled(1)
+    tiles = [*outer, ceil_div(rows, TILE), ceil_div(columns, TILE)]
+    types = (index_type(target, *layouts), out.dtype if result is None else result, out.dtype)
+    words: list[Word] = [rows, columns, *tiles, out.pointer, *target.strides, *operands]
+    return Mapping(template("Tiled", reader, target.ndim, *types), words, math.prod(tiles))
 
 
 def _width(target: Layout, source: Source) -> int:

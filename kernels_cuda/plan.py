@@ -22,6 +22,7 @@ from kernels_cuda.calls import (
     Launch,
     Pointer,
     ScalarWord,
+    SolverCall,
     SourceLaunch,
     Word,
 )
@@ -46,6 +47,10 @@ class Plan(NamedTuple):
 
     def kernels(self) -> list[Kernel | SourceKernel]:
         return [call.kernel for call in self.calls if isinstance(call, Launch | SourceLaunch)]
+
+    def may_wait(self) -> bool:
+        """Whether it has a call that may wait on the host, and so cannot be captured."""
+        return any(isinstance(call, SolverCall) for call in self.calls)
 
 
 class Buffer(NamedTuple):
@@ -83,8 +88,12 @@ class Constant(NamedTuple):
 class Builder:
     """Collects the calls for one request, whose tensors' handles are their slots."""
 
-    def __init__(self, request: Request, results: Sequence[Layout]) -> None:
+    def __init__(
+        self, request: Request, results: Sequence[Layout], is_hopper: bool = False
+    ) -> None:
         check_results(request, results)
+        self.is_hopper = is_hopper
+        """Whether it may use what only that architecture has."""
         self._request = request
         inputs = [tensor.layout for tensor in request.tensors()]
         first = 0 if request.in_place else len(inputs)

@@ -7,6 +7,8 @@ from baracuda_protocol.layout import Layout
 from kernels_cuda import (  # noqa: F401 - importing a family registers its planners
     attention,
     blas,
+    blas_scaled,
+    blas_vectors,
     custom,
     elementwise,
     fft,
@@ -20,8 +22,8 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
 from kernels_cuda.plan import Builder, Plan, planner
 
 
-def plan(request: Request, results: Sequence[Layout]) -> Plan:
+def plan(request: Request, results: Sequence[Layout], is_hopper: bool = False) -> Plan:
     """`request` has its tensors' indices as their handles, and some result that is not empty."""
-    builder = Builder(request, results)
+    builder = Builder(request, results, is_hopper)
     planner(request, builder)
     return builder.finish()

@@ -59,6 +59,13 @@ def reduce(request: Reduction, builder: Builder, source: Source) -> None:
     _launch(builder, fold, out, _walk(source, dims, fold))
 
 
+def fold_last(builder: Builder, out: Buffer, function: str, source: Source, dtype: DType) -> None:
+    """Folds the last dimension of a source, whose values have that dtype, into a dense `out`."""
+    shape = source.layouts[0].shape
+    fold = Fold(function, dtype, shape[-1])
+    _launch(builder, fold, out, _walk(source, (len(shape) - 1,), fold))
+
+
 def _walk(source: Source, dims: tuple[int, ...], fold: Fold) -> Walk:
     lead = source.heaviest()
     strides = source.layouts[lead].strides
@@ -119,4 +126,5 @@ def _launch(builder: Builder, fold: Fold, out: Buffer, walk: Walk) -> None:
         preamble=source.preamble,
     )
     if splits > 1:
-        _launch(builder, fold, out, _walk(Source.plain(target, fold.dtype), (0,), fold))
+        partials = Source.plain(target, fold.dtype)._replace(headers=source.headers)
+        _launch(builder, fold, out, _walk(partials, (0,), fold))

@@ -2,7 +2,7 @@
 
 from baracuda_protocol import Arange, Empty, Eye, Full, Linspace, Ones, Zeros, dtypes
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.shape import Copy
+from baracuda_protocol.shape import Copying
 from kernels_cuda.map import copy_into, fill, map_into
 from kernels_cuda.plan import Builder, Constant, planner
 from kernels_cuda.source import Input, Position
@@ -40,7 +40,7 @@ def _linspace(request: Linspace, builder: Builder) -> None:
 
 
 @planner.register
-def _copy(request: Copy, builder: Builder) -> None:
+def _copy(request: Copying, builder: Builder) -> None:
     (out,) = builder.results
     unshaped = out.view(Layout.dense(request.input.shape, out.dtype))
     copy_into(builder, unshaped, builder.tensor(request.input))

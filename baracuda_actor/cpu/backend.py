@@ -20,6 +20,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     reduce,
     shape,
     solver,
+    solver_systems,
 )
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.graphs import graph_program

@@ -33,7 +33,7 @@ def _pow(base: Array, exponent: Array) -> Any:
 
 
 def _scaled(x: Array, alpha: Array) -> Any:
-    return x if alpha == 1 else alpha * x
+    return x if alpha.size == 1 and alpha == 1 else alpha * x
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -51,6 +51,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Silu": lambda x: x * scipy.special.expit(x),
     "Add": lambda a, b, alpha: a + _scaled(b, alpha),
     "Sub": lambda a, b, alpha: a - _scaled(b, alpha),
+    "Geam": lambda a, b, alpha, beta: _scaled(a, alpha) + _scaled(b, beta),
+    "Ger": lambda x, y, alpha, a=0: a + _scaled(x * y, alpha),
+    "Gerc": lambda x, y, alpha, a=0: a + _scaled(x * y.conj(), alpha),
     "Mul": np.multiply,
     "Div": np.true_divide,
     "TruncDivide": _trunc_divide,

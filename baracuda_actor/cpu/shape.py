@@ -7,7 +7,7 @@ import numpy as np
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.twin import twin
 from baracuda_protocol import Arange, Empty, Eye, Full, Linspace, Ones, Zeros
-from baracuda_protocol.shape import Copy
+from baracuda_protocol.shape import Copying
 
 twin.register(Empty, lambda request: 0)
 twin.register(Zeros, lambda request: 0)
@@ -23,5 +23,5 @@ def _arange(request: Arange) -> Any:
 
 
 @twin.register
-def _copy(request: Copy) -> Any:
+def _copy(request: Copying) -> Any:
     return values(request.input).reshape(request.infer()[0].shape)

@@ -61,7 +61,7 @@ class CudaBackend:
         self.nvtx = nvtx_functions()
         self._patience = round(settings.replay_poll_time * 1e9) if settings.poll_time else 0
         self.counts = compiler.counts
-        self._kernels = Kernels(ordinal, compiler)
+        self._kernels = Kernels(ordinal, compiler, settings)
         self._streams: list[int] = []
         self._handles: list[Handles] = []
         self._private: dict[int, Handles] = {}
@@ -111,7 +111,7 @@ class CudaBackend:
         return self._handles[lane].stream
 
     def plan(self, request: Request, results: Sequence[Layout]) -> Callable[[int], _lane.Program]:
-        plan = planning.plan(request, results)
+        plan = planning.plan(request, results, self._kernels.is_hopper)
         for kernel in plan.kernels():
             self._kernels.request(kernel)
         operands = len(request.tensors()) + (0 if request.in_place else len(results))
@@ -127,7 +127,7 @@ class CudaBackend:
                 link,
                 formats=plan.formats,
                 cost=_cost(plan),
-                blocks=request.family == "solver",
+                blocks=plan.may_wait(),
                 checked=plan.checked,
                 writes=request.in_place,
             )

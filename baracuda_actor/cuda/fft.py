@@ -1,27 +1,42 @@
 """Fourier transforms on cuFFT. Their work area comes from the pool, for each call."""
 
+import ctypes
+
 from nvmath.bindings import cufft
 
 from baracuda_actor.cuda.libraries import data_type
 from baracuda_actor.cuda.linker import Linker, emit
 from baracuda_protocol import dtypes
 from kernels_cuda.calls import Fourier
+from kernels_cuda.fft import scaling_callback
 
 _FORWARD, _INVERSE = -1, 1
+_CALLBACK = ctypes.create_string_buffer(b"store_scaled")
 
 
 @emit.register
 def _fourier(call: Fourier, linker: Linker) -> None:
     plan = linker.own(cufft.create(), cufft.destroy)
     cufft.set_auto_allocation(plan, 0)
-    size = cufft.xt_make_plan_many(
-        *(plan, 1, [call.points]),
-        *([call.source_length], 1, call.source_stride, data_type(call.source_dtype)),
-        *([call.target_length], 1, call.target_length, data_type(call.target_dtype)),
-        *(call.batch, data_type(dtypes.complex_of(call.source_dtype))),
-    )
+    if call.scale != 1:
+        _add_callback(plan, call, linker)
+    ends = [
+        part
+        for end in (call.source, call.target)
+        for part in ([*end.shape], end.stride, end.distance, data_type(end.dtype))
+    ]
+    precision = data_type(dtypes.complex_of(call.source.dtype))
+    rank = len(call.points)
+    size = cufft.xt_make_plan_many(plan, rank, [*call.points], *ends, call.batch, precision)
     cufft.set_stream(plan, linker.handles.stream)
     if size:
         linker.call("cufftSetWorkArea", plan, linker.workspace(size))
     direction = _INVERSE if call.inverse else _FORWARD
-    linker.call("cufftXtExec", plan, call.source, call.target, direction)
+    linker.call("cufftXtExec", plan, call.source.pointer, call.target.pointer, direction)
+
+
+def _add_callback(plan: int, call: Fourier, linker: Linker) -> None:
+    linker.assembler.keep(code := linker.kernels.compiler.linkable(scaling_callback(call)))
+    kinds, is_single = cufft.XtCallbackType, dtypes.name_of(call.target.dtype) == "complex64"
+    kind = kinds.ST_COMPLEX if is_single else kinds.ST_COMPLEX_DOUBLE
+    cufft.xt_set_jit_callback(plan, ctypes.addressof(_CALLBACK), code, len(code), kind, [0])

@@ -48,7 +48,7 @@ class GraphLinker:
         self._private = private
         with user_code():  # A planner may be a user's, and its bug is no fault of the lane's.
             self._tasks = run.schedule.tasks
-            self.plans = [plan_of(task.node) for task in self._tasks]
+            self.plans = [plan_of(task.node, kernels.is_hopper) for task in self._tasks]
         for kernel in dict.fromkeys(kernel for plan in self.plans for kernel in plan.kernels()):
             kernels.request(kernel)
         self._assembler = Assembler(len(run.operands()))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from cuda.bindings import driver
 
 from baracuda_actor.cuda.driver import call
+from baracuda_actor.settings import Settings
 from baracuda_protocol.errors import InvalidRequestError
 from kernels_cuda.compiler import Compiler
 from kernels_cuda.kernel import Kernel as TemplateKernel
@@ -22,9 +23,11 @@ _loaded: dict[tuple[int, Kernel], int] = {}
 
 
 class Kernels:
-    def __init__(self, ordinal: int, compiler: Compiler) -> None:
+    def __init__(self, ordinal: int, compiler: Compiler, settings: Settings) -> None:
+        self.is_hopper = compiler.architecture == "sm_90" and not settings.portable_kernels
+        self.gemm_candidates = settings.gemm_candidates
         self._ordinal = ordinal
-        self._compiler = compiler
+        self.compiler = compiler
         workers = min(len(os.sched_getaffinity(0)), _MAX_COMPILERS)
         self._pool = ThreadPoolExecutor(workers, "baracuda-compile")
         self._cubins: dict[Kernel, Future[bytes]] = {}
@@ -33,7 +36,7 @@ class Kernels:
     def request(self, kernel: Kernel) -> None:
         """Starts compiling, so that the kernels of a chain of ops compile side by side."""
         if (self._ordinal, kernel) not in _loaded and kernel not in self._cubins:
-            self._cubins[kernel] = self._pool.submit(self._compiler.cubin, kernel.source())
+            self._cubins[kernel] = self._pool.submit(self.compiler.cubin, kernel.source())
 
     def function(self, kernel: Kernel) -> int:
         """The `CUfunction` of a kernel that was requested. This blocks."""
@@ -43,7 +46,7 @@ class Kernels:
             with self._loading:
                 if key not in _loaded:
                     _loaded[key] = _load(kernel, cubin)
-                    self._compiler.counts["loads"] += 1
+                    self.compiler.counts["loads"] += 1
         return _loaded[key]
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.errors import BaracudaError, InvalidRequestError, OutOfMemoryError
 
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5}
-_DATA_TYPES |= {"bfloat16": 14}
+_DATA_TYPES |= {"int8": 3, "int32": 10, "bfloat16": 14, "float8_e4m3fn": 28, "float8_e5m2": 29}
 
 
 ERRORS: tuple[type[Any], ...] = (

@@ -135,10 +135,11 @@ static bool inputs_failed(Lane *lane, Command *command) {
  * function ignore trailing arguments, so one signature serves them all. */
 static int invoke(const Call *call) {
     typedef uint64_t W;
+    typedef int Callee(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W);
     const W *a = call->arguments;
-    return ((int (*)(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W, W))call->function)(
-        a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13],
-        a[14], a[15], a[16], a[17], a[18], a[19]);
+    return ((Callee *)call->function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9],
+                                      a[10], a[11], a[12], a[13], a[14], a[15], a[16], a[17],
+                                      a[18], a[19], a[20], a[21], a[22], a[23]);
 }
 
 static Outcome no_memory(Lane *lane, Command *command, size_t size) {

@@ -22,7 +22,7 @@
 #include <time.h>
 
 enum {
-    MAX_ARGUMENTS = 20,  /* words in a foreign call */
+    MAX_ARGUMENTS = 24,  /* words in a foreign call */
     MAX_VALUES = 4096,   /* words that one command can patch into its calls */
     MAX_IN_FLIGHT = 256, /* commands on a stream; near 1,000 launches the driver blocks */
     SPARE_SIZES = 8,     /* sizes of small block that a lane keeps */
@@ -117,7 +117,7 @@ struct Command {
     _Atomic Claim claim;
     atomic_bool failed;  /* final once settled; until then, data errors are not in it */
     atomic_bool settled; /* reaped, after all its producers */
-    bool in_place;       /* it makes no storage, so the first that it changes reports its failure */
+    bool in_place;       /* it makes no storage, so those that it changes report its failure */
     bool suspect;        /* it, or an unsettled producer, may yet report an error in its data */
     int64_t deadline;    /* when it may no longer start, or 0 */
     int64_t posted_at;

@@ -34,6 +34,7 @@ typedef struct Ticket {
     PyObject_HEAD
     Command core;
     struct Ticket *previous; /* the write before this one, in case this one is withdrawn */
+    const void *reporter;    /* the root that had it: that of the first storage which it changes */
     void *arrays; /* one block behind the command's arrays */
     PyObject *values, *exception, *failure, *waiters;
     PyObject *lenders; /* those of its operands, which must outlast it */

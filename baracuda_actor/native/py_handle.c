@@ -32,7 +32,8 @@ void handle_forget(Handle *handle) {
     Handle *self = handle->root;
     if (self->origin && succeeded(self->origin)) Py_CLEAR(self->origin);
     while (self->write && (succeeded(self->write) || failure_was_raised(self->write)))
-        Py_SETREF(self->write, (Ticket *)Py_XNewRef(self->write->previous));
+        Py_SETREF(self->write,
+                  self->write->reporter == self ? (Ticket *)Py_XNewRef(self->write->previous) : NULL);
 }
 
 static PyObject *view(Handle *self, PyObject *argument) {

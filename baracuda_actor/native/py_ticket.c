@@ -145,7 +145,11 @@ PyObject *post(GroupObject *self, Lane *lane, const Posting *posting) {
         add_operand(group, command, handles[i], i < writes);
     if ((command->in_place = writes && input_count && !output_count)) {
         ticket->previous = handles[0]->root->write;
+        ticket->reporter = handles[0]->root;
         handles[0]->root->write = (Ticket *)Py_NewRef(ticket);
+        for (int i = 1; i < writes && i < input_count; i++)
+            if (handles[i]->root->write != ticket)
+                Py_XSETREF(handles[i]->root->write, (Ticket *)Py_NewRef(ticket));
     }
     for (Py_ssize_t i = 0; i < output_count; i++) {
         Handle *output = (Handle *)PyList_GET_ITEM(outputs, i);

@@ -12,10 +12,10 @@ def operands_of(node: Node) -> list[Operand]:
     return [*node.request.tensors(), *node.results, *filter(None, [node.guard])]
 
 
-def plan_of(node: Node) -> Plan:
+def plan_of(node: Node, is_hopper: bool = False) -> Plan:
     tensors = node.request.tensors()
     outline = node.request.over(one.over(slot) for slot, one in enumerate(tensors))
-    plan = planning.plan(outline, [one.layout for one in node.results or tensors[:1]])
+    plan = planning.plan(outline, [one.layout for one in node.results or tensors[:1]], is_hopper)
     if node.guard is None:
         return plan
     return status.guarded(plan, Pointer(len(tensors) + len(node.results)), node.guard.layout.size)

@@ -118,11 +118,17 @@ def _endings(graph: Graph, outputs: set[int]) -> defaultdict[int, list[int]]:
     return endings
 
 
+def _may_wait(node: Node) -> bool:
+    from baracuda_actor.pipelines.lowering import plan_of  # The planners are slow to import.
+
+    return node.request.family == "solver" and plan_of(node).may_wait()
+
+
 def _segments(graph: Graph, captures: bool) -> list[Segment]:
     per_call = {one.handle for one in (*graph.arguments, *graph.outputs)}
 
     def can_capture(node: Node) -> bool:
-        if not captures or node.request.family == "solver":  # cuSOLVER may wait on the host.
+        if not captures or _may_wait(node):
             return False
         operands = (*node.reads(), *node.results)
         return not calls_library(node) or per_call.isdisjoint(one.handle for one in operands)

@@ -103,6 +103,8 @@ class Tracer:
             return request.pack([view_of(base, one) for one in layouts])
         request.check_scalars()
         if isinstance(request, Composite):
+            if request.in_place:
+                overwritten_sources(request)  # Only for what it refuses.
             return compose(request)
         if request.in_place:
             return self._write(request)
@@ -148,7 +150,8 @@ def trace_composite(request: Composite) -> Graph:
     def function(*values: Any) -> Any:
         traced = request.over(values[: len(tensors)])
         vars(traced).update(zip(names, values[len(tensors) :], strict=True))
-        return compose(traced)
+        results = compose(traced)
+        return () if request.in_place else results
 
     examples: list[Example] = [tensor.layout for tensor in tensors]
     examples += [type(getattr(request, name)) for name in names]

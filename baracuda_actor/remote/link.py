@@ -113,10 +113,10 @@ class Link(Host):
         if isinstance(op, Views):
             return self._view(request, op)
         request.check_scalars()
-        written = handles[:1] if request.in_place else ()
+        written = handles[: request.writes()]
         actor = None if route is None else ACTORS[route.home_first]
         results = self.call(op.routine, handles, scalars, op.layouts, written, actor)
-        return request.tensors()[0] if request.in_place else request.pack(results)
+        return request.pack(request.tensors()[: len(written)] if written else results)
 
     def _define(self, key: Hashable, request: Request) -> _Op | Views:
         op: _Op | Views | None

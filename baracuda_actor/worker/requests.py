@@ -108,13 +108,15 @@ class Requests:
             self._post(call.result, routine.results, target, run)
         except MailboxFullError:
             post = partial(self._post, call.result, routine.results, target, run)
-            return self._post_patiently(post, tensors if routine.in_place else [])
+            return self._post_patiently(post, tensors, routine.writes)
         return None
 
-    async def _post_patiently(self, post: Callable[[], None], operands: list[Tensor]) -> None:
+    async def _post_patiently(
+        self, post: Callable[[], None], operands: list[Tensor], writes: int
+    ) -> None:
         """A write would copy the sources that it overlaps at each try, and fill the room again."""
-        for place, source in enumerate(operands[1:], 1):
-            if source.handle.shares_storage(operands[0].handle):
+        for place, source in enumerate(operands[writes:], writes):
+            if any(source.handle.shares_storage(target.handle) for target in operands[:writes]):
                 operands[place] = await self._owner.send(Clone(source))
         await self.once_there_is_room(post)
 

@@ -32,7 +32,7 @@ class Routine(NamedTuple):
     """The extent of each, and its size."""
     run: Callable[[list[Tensor], list[complex], Route | None], Any]
     """Gives a tensor or a tuple of them."""
-    in_place: bool = False
+    writes: int = 0
 
     @classmethod
     def of(
@@ -65,7 +65,7 @@ def op_routine(premises: Premises, definition: DefineOp) -> Routine:
 
     layouts, kinds = [x.layout for x in request.tensors()], [type(vars(request)[n]) for n in names]
     routine = Routine.of(layouts, kinds, () if request.in_place else results, run)
-    return routine._replace(in_place=request.in_place)
+    return routine._replace(writes=request.writes())
 
 
 async def graph_routine(premises: Premises, holdings: Holdings, definition: DefineGraph) -> Routine:

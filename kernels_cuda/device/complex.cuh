@@ -30,6 +30,20 @@ Complex<T> operator/(Complex<T> a, Complex<T> b) {
 
 template <class T> T fabs(Complex<T> z) { return hypot(z.re, z.im); }
 template <class T> bool isfinite(Complex<T> z) { return isfinite(z.re) && isfinite(z.im); }
+
+// These take real numbers too, so that one kernel serves both.
+template <class T> T conjugate(T x) { return x; }
+template <class T> T real(T x) { return x; }
+template <class T> T squared(T x) { return x * x; }
+template <class T> T taxicab(T x) { return fabs(x); }
+template <class T> T largest_part(T x) { return fabs(x); }
+template <class T> Complex<T> conjugate(Complex<T> z) { return {z.re, -z.im}; }
+template <class T> T real(Complex<T> z) { return z.re; }
+template <class T> T squared(Complex<T> z) { return z.re * z.re + z.im * z.im; }
+template <class T> T taxicab(Complex<T> z) { return fabs(z.re) + fabs(z.im); }
+template <class T> T largest_part(Complex<T> z) { return fmax(fabs(z.re), fabs(z.im)); }
+template <class T> using RealOf = decltype(real(T{}));
+
 template <class T> Complex<T> log(Complex<T> z) { return {log(fabs(z)), atan2(z.im, z.re)}; }
 
 template <class T>

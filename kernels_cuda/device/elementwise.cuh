@@ -73,6 +73,22 @@ struct Add { template <class T> T operator()(T a, T b, T alpha) const { return p
 struct Sub { template <class T> T operator()(T a, T b, T alpha) const { return plus_scaled<T>(a, -b, alpha); } };
 struct Mul { template <class T> T operator()(T a, T b) const { return product(a, b); } };
 struct Scale { template <class T, class Real> T operator()(T a, Real b) const { return a * b; } };
+
+struct Geam {
+    template <class T>
+    T operator()(T a, T b, T alpha, T beta) const { return plus_scaled(plus_scaled(T{}, a, alpha), b, beta); }
+};
+
+struct Ger {
+    template <class T>
+    T operator()(T x, T y, T alpha, T a = T{}) const { return plus_scaled(a, product(x, y), alpha); }
+};
+
+struct Gerc {
+    template <class T>
+    T operator()(T x, T y, T alpha, T a = T{}) const { return Ger{}(x, conjugate(y), alpha, a); }
+};
+
 struct Div { template <class T> T operator()(T a, T b) const { return a / b; } };
 
 struct TruncDivide {

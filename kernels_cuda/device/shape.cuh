@@ -22,9 +22,3 @@ struct Linspace {
         return 2 * position < steps ? start + position * step : end - (steps - 1 - position) * step;
     }
 };
-
-// `side` is negative outside the triangle.
-struct Triangle {
-    template <class T>
-    T operator()(T x, int64 side) const { return side >= 0 ? x : T{}; }
-};

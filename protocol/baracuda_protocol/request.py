@@ -21,10 +21,14 @@ class Request:
     """One op with its arguments, and the rule that gives the layouts of its results."""
 
     family: ClassVar[str] = "elementwise"
+    needs_handle: ClassVar[bool] = True
+    """Whether, in a family that has a library, it may call that."""
     on_host: ClassVar[Callable[..., Any] | None] = None
     """A user's NumPy function of the fields, which `baracuda_actor.twin` sets."""
     in_place: ClassVar[bool] = False
     """Whether the op writes to its first tensor, and returns that."""
+    destinations: ClassVar[int] = 1
+    """A composite in place may write, and return, its first two."""
     per_call: ClassVar[frozenset[str]] = frozenset()
     """The fields whose numbers are not part of the plan."""
 
@@ -57,6 +61,10 @@ class Request:
 
     def tensors(self) -> list[Operand]:
         return [value for value in vars(self).values() if isinstance(value, Operand)]
+
+    def writes(self) -> int:
+        """How many of its first tensors it changes."""
+        return self.destinations if self.in_place else 0
 
     def scalar_names(self) -> list[str]:
         fields = vars(self).items()

@@ -136,7 +136,7 @@ class Linspace(Request):
 
 
 @message
-class Copy(Request):
+class Copying(Request):
     """An op whose result, unless it is a view, holds the input's elements in row-major order."""
 
     family = "shape"
@@ -146,11 +146,11 @@ class Copy(Request):
         return [Layout.dense(self.input.shape, self.input.dtype)]
 
 
-class Clone(Copy):
+class Clone(Copying):
     """A row-major copy."""
 
 
-class Contiguous(Copy):
+class Contiguous(Copying):
     """The input if it is row-major, or else a row-major copy."""
 
     def views(self) -> Sequence[Layout] | None:
@@ -158,7 +158,7 @@ class Contiguous(Copy):
 
 
 @message
-class Reshape(Copy):
+class Reshape(Copying):
     """The same elements in another shape, one size of which may be -1. A view where possible."""
 
     shape: Ints

@@ -23,7 +23,8 @@ def kernels():
     found = set()
 
     def plan(self, request, results):
-        found.update(planning.plan(request, results).kernels())
+        for is_hopper in (False, True):
+            found.update(planning.plan(request, results, is_hopper).kernels())
         return lambda lane: ba._lane.Program(request, lambda pointers, values: None)
 
     async def submit_all():

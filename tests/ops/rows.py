@@ -81,8 +81,8 @@ class Op:
     """Maps results that are not unique to ones that are."""
     may_alias: bool = False
     """Whether PyTorch may give a view of the input."""
-    in_place: bool = False
-    """Whether it writes to its first tensor, and gives that."""
+    writes: Sequence[int] = ()
+    """The places, among its tensors, of those that it writes and gives."""
 
     def __post_init__(self):
         object.__setattr__(self, "extra", tuple(self.extra))

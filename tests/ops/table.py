@@ -5,9 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from baracuda_actor import ops
-from tests.ops.samples import attention, blas, elementwise, fft, index, norm, reduce, shape, solver
+from tests.ops.samples import (
+    attention,
+    blas,
+    blas_updates,
+    blas_vectors,
+    elementwise,
+    fft,
+    index,
+    norm,
+    reduce,
+    shape,
+    solver,
+    solver_systems,
+)
 
-FAMILIES = (elementwise, shape, reduce, norm, index, blas, solver, fft, attention)
+FAMILIES = (elementwise, shape, reduce, norm, index, fft, attention)
+FAMILIES += (blas, blas_updates, blas_vectors, solver, solver_systems)
 OPS = {op.name: op for family in FAMILIES for op in family.OPS}
 
 

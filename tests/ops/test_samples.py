@@ -20,14 +20,14 @@ async def test_matches_pytorch(gpu, op, sample):
     ran = await run(gpu, sample)
     results = [await result.numpy() for result in ran.results]
     oracle.assert_matches(op, sample, views_of(sample, ran.arrays), results)
-    if op.in_place:
-        # The result is a view of the first storage, whose other elements must stay as they were.
-        views_of(sample, ran.arrays)[0][...] = results[0]
+    for place, result in zip(op.writes, results, strict=False):
+        # The result is a view of that storage, whose other elements must stay as they were.
+        views_of(sample, ran.arrays)[place][...] = result
     for storage, array in zip(ran.storages, ran.arrays, strict=True):
         assert (await storage.numpy()).tobytes() == array.tobytes(), "an input was changed"
     if op.may_alias:
         assert_views_as_in_pytorch(op, sample, ran)
-    elif not op.in_place:
+    elif not op.writes:
         assert_new_and_row_major(ran.results, ran.storages)
 
 

@@ -28,7 +28,7 @@ def test_every_op_has_a_bad_request(op):
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.error])
 def test_tolerance_rejects_one_value_off_by_a_thousandth(name):
     op = OPS[name]
-    sample = next(iter(op.basic("float32")))
+    sample = next(iter(op.basic("float32" if "float32" in op.dtypes else op.dtypes[0])))
     arrays = views_of(sample, arrays_of(sample))
     dtypes, values = oracle.expected_results(op, sample, arrays)
     results = [x.numpy().astype(dtype) for x, dtype in zip(values, dtypes, strict=True)]

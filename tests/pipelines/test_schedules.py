@@ -98,6 +98,11 @@ def test_a_solver_ends_a_segment():
     assert plan.segments == [(range(5), True), (range(5, 6), False), (range(6, 11), True)]
 
 
+def test_our_own_solver_kernels_are_captured():
+    plan = schedule(optimise(traced(lambda x: chain(ops.inv(chain(x))), X)))
+    assert plan.segments == [(range(len(plan.tasks)), True)]
+
+
 def test_a_library_call_on_the_callers_memory_is_not_captured():
     plan = schedule(optimise(traced(lambda x: chain(x @ x), X)))
     assert plan.segments == [(range(1), False), (range(1, 5), True)]

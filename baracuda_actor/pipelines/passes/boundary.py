@@ -21,7 +21,7 @@ class Parameter(Full):
 
 
 def calls_library(node: Node) -> bool:
-    return node.request.family in ("blas", "fft")
+    return node.request.family in ("blas", "fft") and node.request.needs_handle
 
 
 def _is_worth_staging(graph: Graph) -> bool:

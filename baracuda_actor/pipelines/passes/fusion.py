@@ -18,7 +18,7 @@ from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.norm import RowNorm
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.reduce import Reduction
-from baracuda_protocol.shape import Copy
+from baracuda_protocol.shape import Copying
 
 MAX_STEPS = 64
 MAX_TENSORS = 16
@@ -74,7 +74,7 @@ def _formula_of(node: Node) -> Formula | None:
             for name, x in request.operands().items()
         ]
         return Formula(request.function(), arguments, request.result_dtype(), result.shape)
-    if isinstance(request, Copy):
+    if isinstance(request, Copying):
         shape = request.input.shape
         return Formula(
             "Identity", [(_read(request.input, shape), result.dtype)], result.dtype, shape

@@ -58,6 +58,10 @@ def matmuls():
         yield product((2, 3, 7, 16), (16, 5), layouts=(layout, "transposed"))
     for layout in ("offset", "stepped", "flipped", "broadcast"):
         yield product((19,), (19,), layouts=(layout, layout))
+    for dtype in ("float32", "float16", "bfloat16"):
+        yield product((1025, 1032), (1032,), dtype)
+    yield product((1, 5000), (5000, 1024), "bfloat16", ("dense", "transposed"))
+    yield product((2, 512, 1024), (1024, 1), layouts=("padded", "dense"))
     yield product((19,), (19,), "complex64")
     yield product((70_000, 2, 3), (70_000, 3, 2))
     yield from (product(*pair) for pair in [((0, 3), (3, 5)), ((0, 2, 3), (3, 5)), ((0,), (0,))])

@@ -37,25 +37,65 @@ def transforms(dtype):
     yield call(Input((8,), "bfloat16")).refused("bfloat16")
 
 
-def error(eps, expected, x, n=None, dim=-1, norm=None):
+def several_basic(dtype):
+    yield call(Input((3, 12, 16), dtype))
+    yield call(Input((5, 3, 7), dtype), (9, 4), (2, 0), "ortho")
+
+
+def over_several(dtype):
+    x = Input((5, 6, 7, 8), dtype)
+    for dim in [(0,), (0, 1), (1, 2), (3, 1), (-1, -2), (1, 2, 3), (0, 1, 2, 3), (2, 0, 3, 1)]:
+        yield call(x, dim=dim)
+    for s in [(7, 8), (3, 5), (9, 14), (-1, 4), (1, 1), (1, 6), (6, 1), (2, 2)]:
+        yield call(x, s)
+    yield from (call(x, norm=norm) for norm in ("forward", "backward", "ortho"))
+    yield from (call(Input((3, 6, 16), dtype, layout=layout), dim=(1, 2)) for layout in VIEWS)
+    yield call(Input((2, 3, 2, 3, 2, 3, 4), dtype), dim=tuple(range(7)), norm="forward")
+    yield call(Input((131, 257), dtype))
+    yield call(Input((3, 130, 200), dtype), dim=(1,))
+    yield call(Input((3, 0, 4), dtype), (2, 4), (1, 2))
+    yield call(Input((0, 3, 4), dtype), dim=(1, 2))
+    yield call(x, (4,), (0, 1)).refused("differ in length")
+    yield call(x, dim=(1, -3)).refused("twice")
+    yield call(x, (0, 4)).refused("at least 1 point")
+    yield call(Input((8,), dtype), (8, 8)).refused("dim -2")
+    yield call(Input((8, 8), "bfloat16")).refused("bfloat16")
+
+
+def error(eps, expected, *args, **kwargs):
     """It grows with the number of passes, and is spread evenly over the outputs."""
-    passes = math.log2(max(expected.shape[dim], 1))
+    passes = math.log2(max(expected.shape, default=1) or 1)
     return 4 * (4 + passes) * eps.computed * expected.abs().square().mean().sqrt()
 
 
-def transform(name, dtypes, *extra):
+def transform(name, *extra):
     def reference(x, *args, **kwargs):
         if x.ndim > 1 and len(x) == 0:  # MKL refuses an empty batch.
             return reference(x.new_zeros(1, *x.shape[1:]), *args, **kwargs)[:0]
         return getattr(torch.fft, name)(x, *args, **kwargs)
 
-    usual = "complex64" if "complex64" in dtypes else "float32"
-    return Op(name, reference, dtypes, basic, [*transforms(usual), *extra], error)
+    dtypes, usual = (REALS, "float32") if name[0] == "r" else (REALS + COMPLEX, "complex64")
+    if name.endswith("fft"):
+        return Op(name, reference, dtypes, basic, [*transforms(usual), *extra], error)
+    # The transforms over two dimensions are those over any, but for a default.
+    samples = list(over_several(usual))[0 if name.endswith("n") else -5 :]
+    return Op(name, reference, dtypes, several_basic, [*samples, *extra], error)
+
+
+def shift(name):
+    samples = [call(Input(shape)) for shape in [(1,), (2,), (111,), (0, 3), (2, 3, 4, 5)]]
+    samples += [call(Input((5, 6, 7)), dim) for dim in (0, -1, (2, 0))]
+    samples += [call(Input((5, 6), layout=layout)) for layout in VIEWS]
+    samples += [call(Input((3,)), 1).refused("dim 1")]
+    reference = getattr(torch.fft, name)
+    return Op(name, reference, REALS + COMPLEX, lambda x: [call(Input((7, 8), x))], samples)
 
 
 OPS = [
-    transform("fft", REALS + COMPLEX),
-    transform("ifft", REALS + COMPLEX),
-    transform("rfft", REALS, call(Input((8,), "complex64")).refused("complex64")),
-    transform("irfft", REALS + COMPLEX, call(Input((1,), "complex64")).refused("1 point")),
+    *map(transform, ["fft", "ifft", "fft2", "ifft2", "rfft2", "irfft2", "ifftn", "irfftn"]),
+    transform("fftn", call(Input(())), call(Input((3,), "complex64"), dim=())),
+    transform("rfft", call(Input((8,), "complex64")).refused("complex64")),
+    transform("rfftn", call(Input((3,)), dim=()).refused("no dimension")),
+    transform("irfft", call(Input((1,), "complex64")).refused("1 point")),
+    *map(shift, ["fftshift", "ifftshift"]),
 ]

@@ -129,6 +129,6 @@ OPS = [
         ALL + NIBBLES,
         write_basic,
         [*writes(), *bad_writes()],
-        in_place=True,
+        writes=(0,),
     ),
 ]

@@ -1,66 +1,38 @@
-"""Rows of the solver family. The matrices are well conditioned, so that results can be compared."""
+"""Rows of the factorisations. Orders up to 64 take our own kernels, and others a library's."""
 
 import numpy as np
 import torch
 from pydantic import ValidationError
 
 from baracuda_actor import LinAlgError
-from tests.ops.inputs import COMPLEX, INF, NAN, REALS, VIEWS, Input, given, varied
+from tests.ops.inputs import COMPLEX, INF, NAN, REALS, VIEWS, Input, given
 from tests.ops.rows import Op, call
+from tests.ops.samples.matrices import (
+    definite,
+    degenerate,
+    error,
+    hermitian,
+    lower_only,
+    regular,
+    rotation,
+    spaced,
+    spoiled,
+    upper_only,
+)
 
 DTYPES = REALS + COMPLEX
 SHAPES = [(1, 1), (7, 7), (111, 111), (5, 1, 1), (2, 3, 32, 32), (3, 33, 33), (2, 300, 300)]
 EMPTY_SHAPES = [(0, 0), (0, 3, 3), (2, 0, 0)]
 MANY = (66_000, 2, 2)
+OBLONGS = [(7, 1), (1, 7), (3, 64, 19), (3, 19, 64), (2, 111, 70), (70, 111), (9, 300, 7)]
+OBLONGS += [(9, 7, 300), (3, 0), (2, 0, 3), (111, 0)]
 
 
-def _unitary(rng, shape, dtype):
-    """In PyTorch, whose threads can be limited. NumPy's crawl when tests run side by side."""
-    return torch.linalg.qr(torch.from_numpy(varied(rng, shape, dtype))).Q
-
-
-def _with_spectrum(rng, shape, dtype, spectrum):
-    basis = _unitary(rng, shape, dtype)
-    matrices = basis * torch.from_numpy(spectrum)[..., None, :] @ basis.mH
-    return ((matrices + matrices.mH) / 2).numpy()
-
-
-def definite(rng, shape, dtype):
-    return _with_spectrum(rng, shape, dtype, rng.uniform(1, 3, shape[:-1]))
-
-
-def hermitian(rng, shape, dtype):
-    return _with_spectrum(rng, shape, dtype, rng.uniform(-3, 3, shape[:-1]))
-
-
-def degenerate(rng, shape, dtype):
-    return _with_spectrum(rng, shape, dtype, rng.integers(0, 3, shape[:-1]))
-
-
-def regular(rng, shape, dtype):
-    """Neither symmetric nor heavy on the diagonal, so that it needs pivoting."""
-    return (_unitary(rng, shape, dtype) @ torch.from_numpy(definite(rng, shape, dtype))).numpy()
-
-
-def lower_only(rng, shape, dtype):
-    return np.where(np.tri(shape[-1], dtype=bool), definite(rng, shape, dtype), NAN)
-
-
-def upper_only(rng, shape, dtype):
-    return lower_only(rng, shape, dtype).mT
-
-
-def spoiled(position, value, shape=(4, 3, 3), dtype="float32"):
-    """Identity matrices, one of which has `value` in the middle."""
-    matrices = np.broadcast_to(np.eye(shape[-1]), shape).copy()
-    matrices[(*position, 1, 1)] = value
-    return given(matrices, dtype)
-
-
-def mistakes(*rest):
-    yield call(Input((3, 4)), *rest).refused("square")
-    yield call(Input((3,)), *rest).refused("square")
-    yield call(Input((3, 3), "float16"), *rest).refused("float16")
+def mistakes(*rest, square=True):
+    if square:
+        yield call(Input((3, 4)), *rest).refused("square")
+    yield call(Input((3,)), *rest).refused("matrices")
+    yield call(Input((3, 3), "float16"), *rest).raises("float16")
     yield call(Input((3, 3), "int32"), *rest).refused("int32")
     yield call(spoiled((), NAN, (3, 3)), *rest).raises("the matrix holds NaN", LinAlgError)
     yield call(spoiled((2,), INF), *rest).raises("matrix 2 of the batch holds NaN", LinAlgError)
@@ -68,13 +40,23 @@ def mistakes(*rest):
     yield call(nested, *rest).raises(r"matrix \(1, 0\) of the batch holds NaN", LinAlgError)
 
 
-def factorisations(fill):
-    yield from (call(Input(shape, fill=fill)) for shape in (*SHAPES, *EMPTY_SHAPES, MANY))
-    yield call(Input((2, 300, 300), "complex128", fill))
+def factorisations(fill, *, square=True, shapes=(*SHAPES, MANY)):
+    oblongs = [] if square else OBLONGS
+    yield from (call(Input(shape, fill=fill)) for shape in (*shapes, *EMPTY_SHAPES, *oblongs))
     yield from (call(Input((3, 7, 7), "float32", fill, layout)) for layout in VIEWS)
     yield call(Input((2, 3, 7, 7), "complex64", fill, "batches_swapped"))
-    yield call(Input((7, 7), "complex64", fill, "transposed"))
-    yield from mistakes()
+    yield call(Input((2, 70, 70), "complex64", fill, "transposed"))
+    yield from mistakes(square=square)
+    large = spoiled((1,), NAN, (2, 70, 70))
+    yield call(large).raises("matrix 1 of the batch holds NaN", LinAlgError)
+
+
+def of_shapes(fill, *shapes):
+    return lambda dtype: (call(Input(shape, dtype, fill)) for shape in shapes)
+
+
+squares = of_shapes(regular, (19, 19), (2, 64, 64), (65, 65), (2, 65, 65))
+oblongs = of_shapes(regular, (19, 7), (2, 33, 64), (2, 70, 65), (65, 70))
 
 
 def triangles(**upper):
@@ -86,73 +68,90 @@ def triangles(**upper):
     return basic
 
 
+def unchecked(fill):
+    for shape in [(7, 7), (2, 3, 7, 7), (2, 70, 70), *EMPTY_SHAPES]:
+        yield call(Input(shape, fill=fill), check=False)
+
+
+def singulars(*rest):
+    yield call(spoiled((), 0, (3, 3)), *rest).refused("the matrix is singular", LinAlgError)
+    yield call(spoiled((2,), 0), *rest).refused("matrix 2 .*pivot 2", LinAlgError)
+
+
 def choleskys():
-    yield from factorisations(definite)
-    for shape in [(7, 7), (2, 3, 7, 7), *EMPTY_SHAPES]:
-        yield call(Input(shape, fill=definite), check=False)
+    yield from (*factorisations(definite), *unchecked(definite))
+    yield call(Input((2, 300, 300), "complex128", definite))
     yield call(spoiled((), -1, (3, 3))).refused("the matrix is not positive.*order 2", LinAlgError)
     yield call(spoiled((3,), 0), upper=True).refused("matrix 3 .*order 2", LinAlgError)
     yield call(spoiled((1,), -1, (2, 300, 300))).refused("matrix 1 .*order 2", LinAlgError)
 
 
+def eliminations(*, square):
+    yield from (*factorisations(regular, square=square), *unchecked(regular), *singulars())
+    yield call(given([[0, 1], [1, 0]]))
+    yield call(spoiled((1,), 0, (2, 70, 70))).refused("matrix 1 .*pivot 2", LinAlgError)
+
+
+def slogdets():
+    yield from factorisations(regular)
+    yield from (call(spoiled((1,), value)) for value in (0, -1))
+    yield call(spoiled((1,), 0, (2, 70, 70), "complex64"))
+    yield call(given(1e30 * np.eye(70)))
+
+
+def qrs():
+    yield from factorisations(regular, square=False)
+    for shape in [(7, 3), (2, 3, 7), (9, 70, 3), (2, 111, 7), (70, 111), (3, 0), (70, 0)]:
+        yield from (call(Input(shape, fill=regular), mode) for mode in ("complete", "r"))
+    yield call(given(np.zeros((4, 3))))
+    yield call(Input((3, 3)), mode="full").refused("mode", ValidationError)
+
+
+def svds(*, has_vectors):
+    yield from factorisations(regular, square=False)
+    yield from (call(Input(shape, fill=degenerate)) for shape in [(40, 40), (3, 7, 7), (70, 70)])
+    yield call(given(np.zeros((4, 3))))
+    for shape in OBLONGS if has_vectors else ():
+        yield call(Input(shape, "complex64", regular), full_matrices=False)
+
+
 def eighs():
     yield from factorisations(hermitian)
     yield from (call(Input(shape, fill=degenerate)) for shape in [(40, 40), (3, 7, 7)])
+    yield call(Input((2, 300, 300), "complex128", hermitian))
     yield call(given(np.zeros((4, 4))))
     yield call(Input((3, 3)), UPLO="X").refused("UPLO", ValidationError)
 
 
-def system(matrices, sides, dtype="float32", layouts=("dense", "dense"), **options):
-    a, b = Input(matrices, dtype, regular, layouts[0]), Input(sides, dtype, varied, layouts[1])
-    return call(a, b, **options)
+def eigs():
+    yield from factorisations(rotation, shapes=[(1, 1), (7, 7), (5, 1, 1), (111, 111)])
+    yield from (call(given(x)) for x in ([[0, -1], [1, 0]], [[2, 1], [0, 3]], np.zeros((3, 3))))
 
 
-def solve_basic(dtype):
-    for batch in [(), (5,)]:
-        yield system((*batch, 19, 19), (*batch, 19, 3), dtype)
-        yield system((*batch, 19, 19), (*batch, 3, 19), dtype, left=False)
-        yield system((*batch, 19, 19), (*batch, 19), dtype)
+def truncation_basic(dtype):
+    yield call(Input((5, 40, 7), dtype, spaced), 3)
 
 
-def solves():
-    yield from (system(shape, (*shape[:-1], 5)) for shape in (*SHAPES, *EMPTY_SHAPES, MANY))
-    yield system((2, 300, 300), (2, 4, 300), "complex128", left=False)
-    for matrices, sides in [
-        ((3, 7, 7), (7,)),
-        ((3, 7, 7), (7, 2)),
-        ((7, 7), (3, 7, 2)),
-        ((2, 1, 7, 7), (3, 7, 2)),
-        ((2, 1, 70, 70), (3, 70, 2)),
-        ((7, 7, 7), (7, 7)),  # Seven vectors, by PyTorch's rule.
-        ((7, 7), (7, 4097)),
-        ((7, 7), (7, 0)),
-        ((7, 7), (0, 7, 2)),
-    ]:
-        yield system(matrices, sides)
-    yield system((2, 1, 7, 7), (3, 2, 7), left=False)
-    yield from (system((3, 7, 7), (3, 7, 2), layouts=(layout, layout)) for layout in VIEWS)
-    yield system((7, 7), (7, 2), check=False)
-    yield system((2, 1, 7, 7), (3, 7, 2), check=False)
-    yield call(given([[0, 1], [1, 0]]), given([2, 3]))
-    yield from mistakes(Input((3,)))
-    yield call(spoiled((), 0, (3, 3)), Input((3,))).refused("the matrix is singular", LinAlgError)
-    yield call(spoiled((2,), 0), Input((3,))).refused("matrix 2 .*pivot 2", LinAlgError)
-    large = spoiled((1,), 0, (2, 300, 300))
-    yield call(large, Input((300,))).refused("matrix 1 .*pivot 2", LinAlgError)
-    yield system((3, 3), (4, 2)).refused("does not fit")
-    yield system((3, 3), ()).refused("does not fit")
-    yield system((3, 3), (3,), left=False).refused("left=False")
-    yield system((2, 3, 3), (4, 3, 1)).refused("do not broadcast")
-    yield call(Input((3, 3)), Input((3,), "float64")).refused("B is float64")
+def truncations():
+    for shape, rank in [((1, 1), 1), ((7, 7), 7), ((2, 3, 111, 9), 1), ((0, 5, 3), 2)]:
+        yield call(Input(shape, fill=spaced), rank)
+    yield from (call(Input((3, 9, 4), "float32", spaced, layout), 2) for layout in VIEWS)
+    yield call(Input((3, 4)), 1).raises("wide")
+    yield from (call(Input((4, 3)), rank).raises("from 1 to 3") for rank in (0, 4))
+    yield call(Input((4, 3), "complex64"), 1).raises("complex64")
+    yield call(spoiled((2,), NAN), 1).raises("matrix 2 of the batch holds NaN", LinAlgError)
 
 
-def cholesky(matrices, *, upper=False, check=True):
-    function = torch.linalg.cholesky if check else torch.linalg.cholesky_ex
-    return function(matrices, upper=upper)
+def checking(name):
+    def reference(*args, check=True, **kwargs):
+        return getattr(torch.linalg, name if check else f"{name}_ex")(*args, **kwargs)
+
+    return reference
 
 
-def solve(matrices, sides, *, left=True, check=True):
-    return (torch.linalg.solve if check else torch.linalg.solve_ex)(matrices, sides, left=left)
+def svd_truncated(matrices, rank):
+    u, s, vh = torch.linalg.svd(matrices, full_matrices=False)
+    return u[..., :rank], s[..., :rank], vh[..., :rank, :]
 
 
 def eigh_invariants(values, vectors):
@@ -161,22 +160,50 @@ def eigh_invariants(values, vectors):
     return [values.to(vectors.dtype), rebuilt, vectors.mH @ vectors]
 
 
-def error(eps, expected, matrices, *args, **kwargs):
-    """LAPACK's bounds have this form: the order, times epsilon, times the norm."""
-    norm = expected.abs().max() if expected.numel() else 0.0
-    return 8 * (matrices.shape[-1] + 4) * eps.computed * norm
+def eig_invariants(values, vectors):
+    rebuilt = torch.linalg.solve(vectors, vectors * values[..., None, :], left=False)
+    return [rebuilt, torch.linalg.vector_norm(vectors, dim=-2).to(vectors.dtype)]
 
 
+def svd_invariants(u, s, vh):
+    count = s.shape[-1]
+    rebuilt = u[..., :count] * s[..., None, :] @ vh[..., :count, :]
+    return [s.to(u.dtype), rebuilt, u.mH @ u, vh @ vh.mH]
+
+
+def slogdet_error(eps, expected, matrices):
+    """Each of its terms is a logarithm, whose error does not shrink with it."""
+    return 2 * (matrices.shape[-1] + 4) * eps.computed * (4 + expected.abs())
+
+
+linalg, either = torch.linalg, triangles(UPLO="U")
+unpivoted = call(Input((3, 3)), pivot=False).raises("pivot=False")
 OPS = [
-    Op("cholesky", cholesky, DTYPES, triangles(upper=True), choleskys(), error),
-    Op("solve", solve, DTYPES, solve_basic, solves(), error),
+    Op("cholesky", checking("cholesky"), DTYPES, triangles(upper=True), choleskys(), error),
     Op(
-        "eigh",
-        torch.linalg.eigh,
+        "lu_factor",
+        checking("lu_factor"),
         DTYPES,
-        triangles(UPLO="U"),
-        eighs(),
+        oblongs,
+        [*eliminations(square=False), unpivoted],
         error,
-        eigh_invariants,
     ),
+    Op("inv", checking("inv"), DTYPES, squares, eliminations(square=True), error),
+    Op("slogdet", linalg.slogdet, DTYPES, squares, slogdets(), slogdet_error),
+    Op("geqrf", torch.geqrf, DTYPES, oblongs, factorisations(regular, square=False), error),
+    Op("qr", linalg.qr, DTYPES, oblongs, qrs(), error),
+    Op("svd", linalg.svd, DTYPES, oblongs, svds(has_vectors=True), error, svd_invariants),
+    Op("svdvals", linalg.svdvals, DTYPES, oblongs, svds(has_vectors=False), error),
+    Op(
+        "svd_truncated",
+        svd_truncated,
+        REALS,
+        truncation_basic,
+        truncations(),
+        error,
+        svd_invariants,
+    ),
+    Op("eigh", linalg.eigh, DTYPES, either, eighs(), error, eigh_invariants),
+    Op("eigvalsh", linalg.eigvalsh, DTYPES, either, eighs(), error),
+    Op("eig", linalg.eig, DTYPES, of_shapes(rotation, (2, 19, 19)), eigs(), error, eig_invariants),
 ]

@@ -1,0 +1,64 @@
+"""One op against its PyTorch twin, on the same random tensors."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+import baracuda_actor as ba
+from benchmarks.row import Row
+from benchmarks.timing import REPEATS, queued, side_by_side, synchronised
+
+COLD = 2**28
+"""Smaller inputs take turns with copies of them, up to so many bytes, which keeps L2 cold."""
+ROUND = 30_000
+"""The microseconds that a round aims at."""
+
+
+def randn(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def tensors_of(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def error_of(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    wide = torch.promote_types(theirs.dtype, torch.float32)
+    difference = torch.linalg.vector_norm(ours.to(wide) - theirs.to(wide))
+    return (difference / torch.linalg.vector_norm(theirs.to(wide))).item()
+
+
+async def contest(
+    gpu: ba.Service,
+    name: str,
+    ours: Callable[..., Any],
+    peer: Callable[..., Any],
+    inputs: Sequence[torch.Tensor],
+    target: float | None = 0.97,
+    *,
+    tolerance: float = 1e-5,
+    invariant: Callable[..., torch.Tensor] = lambda *results: results[0],
+) -> Row:
+    """`invariant` makes, of the results, the tensor on which both must agree."""
+    copies = min(math.ceil(COLD / sum(x.nbytes for x in inputs)), 16)
+    theirs = [[x.clone() for x in inputs] for _ in range(copies)]
+    mine = [[await gpu.from_dlpack(x) for x in each] for each in theirs]
+    results = [torch.from_dlpack(await x) for x in tensors_of(ours(*mine[0]))]
+    error = error_of(invariant(*results), invariant(*tensors_of(peer(*theirs[0]))))
+    if not error <= tolerance:
+        raise AssertionError(
+            f"{name}: the result differs from PyTorch's by {error:.2g} of its size"
+        )
+    my_turns, their_turns = itertools.cycle(mine), itertools.cycle(theirs)
+    time_ours = partial(queued, gpu, lambda: ours(*next(my_turns)))
+    time_peer = partial(synchronised, lambda: peer(*next(their_turns)))
+    once = await time_ours(1), await time_peer(1)
+    if max(once) > 30 * ROUND:
+        return Row(name, "us", *once, target)
+    counts = [min(math.ceil(ROUND / each), REPEATS) for each in once]
+    timers = partial(time_ours, counts[0]), partial(time_peer, counts[1])
+    return Row(name, "us", *await side_by_side(*timers, 6 if max(once) < ROUND else 2), target)

@@ -1,0 +1,36 @@
+"""Large Fourier transforms."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+import torch
+
+import baracuda_actor as ba
+from baracuda_actor import ops
+from benchmarks.contest import contest, randn
+from benchmarks.row import Row
+
+ROWS, CUBE = (16384, 4096), (256, 256, 256)
+CASES = [
+    ("fft", ROWS, {}, 0.97),
+    ("ifft", ROWS, {}, 1.5),
+    ("rfft", ROWS, {}, 0.97),
+    ("irfft", (16384, 2049), {}, 0.97),
+    ("fft", (4096, 16384), {"dim": 0}, 0.97),
+    ("fft", (64, 1024, 1024), {"dim": 1}, 0.97),
+    ("fft2", (16, 2048, 2048), {}, 0.97),
+    ("ifftn", CUBE, {}, 0.97),
+]
+
+
+async def rows() -> AsyncIterator[Row]:
+    async with ba.Service("cuda") as gpu:
+        for op, shape, options, target in CASES:
+            dtype = "float32" if op == "rfft" else "complex64"
+            x = randn(*shape, dtype=getattr(torch, dtype))
+            if op == "irfft":  # PyTorch's result is undefined unless the input is Hermitian.
+                x.imag[:, [0, -1]] = 0
+            name = f"`{op}`, {dtype}, {' x '.join(map(str, shape))}"
+            name += "".join(f", over dimension {dim}" for dim in options.values())
+            ours, peer = (partial(getattr(module, op), **options) for module in (ops, torch.fft))
+            yield await contest(gpu, name, ours, peer, [x], target)

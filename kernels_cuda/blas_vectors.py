@@ -1,0 +1,40 @@
+"""Plans the measures of a vector, each a functor in the reduction skeleton."""
+
+from baracuda_protocol import Asum, Dot, Nrm2, dtypes
+from baracuda_protocol.blas_vectors import Extreme, Measure
+from baracuda_protocol.dtypes import DType
+from kernels_cuda.plan import Builder, Constant, planner
+from kernels_cuda.reduce import fold_last
+from kernels_cuda.source import Input, Position, Source
+
+
+def _measure(
+    request: Measure, builder: Builder, term: str, fold: str, dtype: DType, *more: Input
+) -> None:
+    inputs = [*map(builder.tensor, request.tensors()), *more]
+    source = Source.of(term, inputs, request.x.shape, "blas.cuh")
+    fold_last(builder, builder.results[0], fold, source, dtypes.widened(dtype))
+
+
+@planner.register
+def _dot(request: Dot, builder: Builder) -> None:
+    term = "ConjugateMul" if request.conjugate else "Mul"
+    _measure(request, builder, term, "Sum", request.result_dtype())
+
+
+@planner.register
+def _asum(request: Asum, builder: Builder) -> None:
+    _measure(request, builder, "Taxicab", "Sum", request.result_dtype())
+
+
+@planner.register
+def _nrm2(request: Nrm2, builder: Builder) -> None:
+    double = dtypes.named("float64")
+    functors = ("Abs", "Hypot") if request.result_dtype() == double else ("WideSquare", "RootOfSum")
+    _measure(request, builder, *functors, double)
+
+
+@planner.register
+def _extreme(request: Extreme, builder: Builder) -> None:
+    more = Position((1,)), Constant.of(request.sign, dtypes.named("int64"))
+    _measure(request, builder, "Candidate", "FirstLargest", dtypes.named("complex128"), *more)

@@ -1,0 +1,66 @@
+// The functors of the blas family, for the map and the reduction skeletons.
+#pragma once
+
+#include "elementwise.cuh"
+#include "reduce.cuh"
+
+// |re| + |im|, by which BLAS compares numbers.
+struct Taxicab {
+    template <class T> auto operator()(T x) const { return taxicab(x); }
+};
+
+struct ConjugateMul {
+    template <class T> T operator()(T x, T y) const { return conjugate(x) * y; }
+};
+
+// Squares of narrower numbers fit in float64. Those of float64 do not, so they go to `Hypot`.
+struct WideSquare {
+    template <class T>
+    double operator()(T x) const { return squared(convert<If<is_complex<T>, complex128, double>>(x)); }
+};
+
+struct RootOfSum : Sum {
+    static double finish(double total, int64) { return sqrt(total); }
+};
+
+struct Hypot : Sum {
+    template <class T> static T combine(T a, T b) { return hypot(a, b); }
+};
+
+// A key and its index travel as the two parts of a complex number.
+struct Candidate {
+    template <class T>
+    complex128 operator()(T x, int64 index, int64 sign) const {
+        return {double(taxicab(x)) * sign, double(index)};
+    }
+};
+
+struct FirstLargest {
+    template <class T> static T identity() { return {-infinity<double>(), infinity<double>()}; }
+    static complex128 finish(complex128 best, int64) { return {best.im, 0}; }
+
+    static complex128 combine(complex128 a, complex128 b) {
+        bool is_tie = a.re == b.re || (isnan(a.re) && isnan(b.re));
+        return (is_tie ? a.im < b.im : a.re > b.re || isnan(a.re)) ? a : b;
+    }
+};
+
+struct ScaleOrZero {
+    template <class T> T operator()(T x, T beta) const { return beta == T{} ? T{} : x * beta; }
+};
+
+// cuBLASLt has no uint8, so 128 is taken off each value, and `Rescale` puts its share back.
+struct Recentre {
+    int8 operator()(uint8 x) const { return x - 128; }
+};
+
+template <class Activation>
+struct Rescale {
+    template <class Total>
+    float operator()(Total total, int64 row_sum, int64 column_sum, int32 exact_bias, float row_scale,
+                     float column_scale, float bias) const {
+        float whole = total;
+        if constexpr (is_exact<Total>) whole = total + 128 * (row_sum + column_sum) + exact_bias;
+        return Activation{}(whole * row_scale * column_scale + bias);
+    }
+};

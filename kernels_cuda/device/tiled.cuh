@@ -1,0 +1,45 @@
+// The transposing skeleton: stores a source that lies along the output's last dimension but one.
+//
+// A block takes a square tile. A warp reads along the source and writes along the output, and the
+// tile turns in shared memory between the two. Memory bandwidth is the limit.
+#pragma once
+
+#include "source.cuh"
+
+template <class In, int Rank, class Index, class Result, class Out>
+struct Tiled {
+    static constexpr int threads = 256, side = 32, passes = side * side / threads;
+
+    struct Params {
+        int64 rows, columns;
+        int64 sizes[Rank];  // The last two count tiles.
+        Strided<Rank> out;
+        In in;
+    };
+
+    static void run(const Params& p) {
+        __shared__ Pack<Out, 1> tile[side][side + 1];
+        Site<Rank, Index> site(blockIdx.x, p.sizes);
+        Index &row = site.at[Rank - 2], &column = site.at[Rank - 1];
+        Index top = row * side, left = column * side, rows = p.rows, columns = p.columns;
+        int lane = threadIdx.x % side, warp = threadIdx.x / side;
+        // Places past an edge read that edge again, so that no branch parts the loads.
+        Out values[passes];
+        row = min(top + lane, rows - 1);
+#pragma unroll
+        for (int i = 0; i < passes; i++) {
+            column = min(left + warp * passes + i, columns - 1);
+            values[i] = convert<Out>(convert<Result>(p.in.template read<1>(site)[0]));
+        }
+#pragma unroll
+        for (int i = 0; i < passes; i++) tile[lane][warp * passes + i][0] = values[i];
+        __syncthreads();
+        column = left + lane;
+#pragma unroll
+        for (int i = 0; i < passes; i++) {
+            row = top + warp * passes + i;
+            if (row < rows && column < columns)
+                store(p.out.base, site.offset(p.out.strides), tile[warp * passes + i][lane]);
+        }
+    }
+};

@@ -1,0 +1,55 @@
+"""The cache of FFT plans, and the callback that scales a large result."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import baracuda_actor as ba
+from baracuda_actor import ops
+from baracuda_protocol import Ifft, Layout, Operand
+from kernels_cuda import planning
+from kernels_cuda.compiler import Compiler
+from kernels_cuda.fft import MIN_CALLBACK_ELEMENTS, scaling_callback
+
+LARGE = (MIN_CALLBACK_ELEMENTS // 1024, 1024)
+
+
+async def test_plans_are_dropped_by_their_bytes(device):
+    async with ba.Service(device, ba.Settings(fft_plan_cache_bytes=8 * 2500)) as gpu:
+        x, made = await gpu.ones(4, dtype="complex64"), []
+        for n in (1000, 1024, 1000, 512, 1024, 1000, 4096, 4096, 1000):
+            before = gpu.statistics().plans
+            await ops.fft(x, n)
+            made.append(gpu.statistics().plans - before)
+    assert made == [1, 1, 0, 1, 0, 1, 1, 0, 1]
+
+
+@pytest.mark.timeout(300)
+async def test_many_lengths_give_numpy_s_values_and_keep_few_plans(device):
+    signal = np.random.default_rng(0).standard_normal(4000).astype("float32").view("complex64")
+    async with ba.Service(device, ba.Settings(fft_plan_cache_bytes=2**19)) as gpu:
+        x = await gpu.upload(signal)
+        for n in range(1, 2001, 1 if device == "cpu" else 13):
+            assert_allclose(await ops.fft(x, n).numpy(), np.fft.fft(signal[:n]), atol=1e-3)
+        assert len(gpu._running().jobs) < 30
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_large_inverse_is_one_call_whose_callback_compiles(dtype):
+    request = Ifft(Operand(Layout.dense(LARGE, np.dtype(dtype)), 0))
+    (call,) = planning.plan(request, request.infer()).calls
+    assert call.scale == 1 / 1024 and Compiler("sm_80").linkable(scaling_callback(call))
+
+
+@pytest.mark.cuda
+@pytest.mark.asyncio(loop_scope="session")
+@pytest.mark.parametrize(
+    ("name", "dtype", "norm"),
+    [("ifft", "complex64", None), ("ifft2", "complex128", None), ("rfft", "float32", "ortho")],
+)
+async def test_a_large_result_is_scaled_alone_and_in_a_graph(gpu, name, dtype, norm):
+    block = np.random.default_rng(0).standard_normal((32, 2048)).astype(dtype)
+    x = ops.clone(ops.broadcast_to(await gpu.upload(block), (LARGE[0] // 32, *block.shape)))
+    transform, expected = getattr(ops, name), getattr(np.fft, name)(block, norm=norm)
+    for result in (transform(x, norm=norm), gpu.pipeline(lambda: transform(x, norm=norm) + 0)()):
+        assert_allclose(await result[-1].numpy(), expected, atol=1e-5 * abs(expected).max())
