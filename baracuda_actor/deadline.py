@@ -85,7 +85,8 @@ class _Enforcing:
         self._scope = anyio.move_on_after(self._deadline.remaining()).__enter__()
 
     def __exit__(self, *raised: Any) -> None:
-        if self._scope.__exit__(*raised):
+        self._scope.__exit__(*raised)
+        if self._scope.cancelled_caught:
             self._deadline._expire()
             raise self._deadline._error() from None
 
