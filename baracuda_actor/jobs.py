@@ -77,30 +77,34 @@ class JobCache(dict[Hashable, Job | Views]):
         self._views = deque[Hashable](maxlen=settings.plan_cache_size)
         self._plans = deque[Hashable](maxlen=settings.plan_cache_size)
         self._transforms: dict[Hashable, int] = {}
-        """Each with the bytes that it may hold."""
+        """Each with the bytes that it may hold on one stream."""
+        self._oversized = deque[Hashable](maxlen=1)
         self._settings = settings
 
     def add(self, key: Hashable, request: Request) -> Job | Views:
         with naming(request):
             entry = self._build(request)
-        if isinstance(request, Transform):
-            self._make_room(request.table_bytes() * self._settings.fft.streams, key)
+        limit = self._settings.fft_plan_cache_bytes // self._settings.fft.streams
+        queue = self._views if isinstance(entry, Views) else self._plans
+        if not isinstance(request, Transform):
+            self._add_to(queue, key)
+        elif (size := request.table_bytes()) > limit:
+            self._add_to(self._oversized, key)
         else:
-            queue = self._views if isinstance(entry, Views) else self._plans
-            if len(queue) == queue.maxlen:
-                del self[queue[0]]
-            queue.append(key)
+            self._make_room(limit - size)
+            self._transforms[key] = size
         self[key] = entry
         return entry
 
-    def _make_room(self, size: int, key: Hashable) -> None:
-        """A plan that is over the limit by itself is kept until the next."""
-        kept, limits = self._transforms, self._settings
-        excess = sum(kept.values()) + size - limits.fft_plan_cache_bytes
-        while kept and (excess > 0 or len(kept) >= limits.fft_plan_cache_size):
-            excess -= kept.pop(oldest := next(iter(kept)))
-            del self[oldest]
-        kept[key] = size
+    def _add_to(self, queue: deque[Hashable], key: Hashable) -> None:
+        if len(queue) == queue.maxlen:
+            del self[queue[0]]
+        queue.append(key)
+
+    def _make_room(self, most_bytes: int) -> None:
+        kept = self._transforms
+        while len(kept) >= self._settings.fft_plan_cache_size or sum(kept.values()) > most_bytes:
+            del self[oldest := next(iter(kept))], kept[oldest]
 
     def _build(self, request: Request) -> Job | Views:
         if (views := Views.of(request)) is not None:

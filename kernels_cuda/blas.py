@@ -10,7 +10,7 @@ import operator
 from typing import Literal
 
 from baracuda_protocol import Linear, Matmul, dtypes
-from baracuda_protocol.blas import Update
+from baracuda_protocol.blas import Update, function_of
 from baracuda_protocol.layout import ALIGNMENT, Layout, broadcast_shapes
 from baracuda_protocol.operand import Operand
 from kernels_cuda import matvec
@@ -38,7 +38,7 @@ def _matmul(request: Matmul, builder: Builder) -> None:
 
 @planner.register
 def _linear(request: Linear, builder: Builder) -> None:
-    (out,), function = builder.results, request.function()
+    (out,), function = builder.results, function_of(request.activation)
     rows, weight = builder.tensor(request.input), builder.tensor(request.weight)
     rows = rows if rows.layout.ndim > 1 else rows.view(rows.layout.insert(0))
     columns = weight.layout.swap(0, 1) if weight.layout.ndim > 1 else weight.layout.insert(1)
@@ -63,15 +63,18 @@ def _update(request: Update, builder: Builder) -> None:
     alpha = _factor(request, builder, "alpha")
     beta = Constant.of(0, wide) if c is None else _factor(request, builder, "beta")
     if left.shape[-1] == 0:
-        map_into(builder, out, "ScaleOrZero", [c or beta, beta], header="blas.cuh")
+        map_into(builder, out, "UnlessZero", [c or beta, beta], header="blas.cuh")
+        map_into(builder, out, "Mul", [out, beta])
         return
-    if c is not None and c.layout != out.layout:
-        copy_into(builder, out, c)
-        c = out
     factors: tuple[Word, ...] | Pointer
     if isinstance(alpha, Constant) and isinstance(beta, Constant):
         factors = (*alpha.words, *beta.words)
-    else:
+        if c is not None and c.layout != out.layout:
+            copy_into(builder, out, c)
+            c = out
+    else:  # The library cannot know that beta is 0, so it must not be left any NaN to read.
+        map_into(builder, out, "UnlessZero", [c or beta, beta], header="blas.cuh")
+        c = out
         room = builder.scratch((2, ALIGNMENT // wide.itemsize), wide)
         for place, factor in enumerate((alpha, beta)):
             map_into(builder, room.view(room.layout.narrow(0, place, 1)), "Identity", [factor])

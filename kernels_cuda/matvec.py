@@ -7,7 +7,7 @@ from kernels_cuda.geometry import ceil_div, is_packable
 from kernels_cuda.kernel import template
 from kernels_cuda.plan import Buffer, Builder
 
-ROWS, THREADS, BATCH = 2, 128, 4
+ROWS, THREADS, BATCH, RESIDENT = 2, 128, 4, 8
 MIN_ROWS, LENGTHS = 1024, range(1024, 2**30)
 """Fewer rows do not fill the device, and shorter ones do not fill a block."""
 
@@ -26,7 +26,6 @@ def launch(builder: Builder, out: Buffer, left: Buffer, right: Buffer) -> bool:
         return False
     words: list[Word] = [matrix.pointer, layout.strides[0], vector.pointer, out.pointer]
     struct, blocks = template("Matvec", out.dtype, ROWS, THREADS, BATCH), ceil_div(rows, ROWS)
-    builder.launch(
-        ["matvec.cuh"], struct, [*words, rows, length // width], blocks=blocks, threads=THREADS
-    )
+    words += [rows, length // width]
+    builder.launch(["matvec.cuh"], struct, words, blocks=blocks, threads=THREADS, resident=RESIDENT)
     return True

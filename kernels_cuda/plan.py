@@ -146,11 +146,12 @@ class Builder:
         threads: int,
         shared: int = 0,
         preamble: str = "",
+        resident: int = 0,
     ) -> None:
         if blocks > MAX_BLOCKS:
             raise InvalidRequestError("the tensors are too large for one kernel")
         if blocks:
-            kernel = Kernel(tuple(headers), struct, len(words), threads, shared, preamble)
+            kernel = Kernel(tuple(headers), struct, len(words), threads, shared, preamble, resident)
             self.add(Launch(kernel, blocks, tuple(words)))
 
     def launch_source(

@@ -7,9 +7,9 @@ import anyio
 PATIENCE = 60
 
 
-async def until(condition):
+async def until(condition, seconds=PATIENCE):
     """Gives the first true value of a function, which may be async."""
-    with anyio.fail_after(PATIENCE):
+    with anyio.fail_after(seconds):
         while True:
             value = condition()
             if value := await value if inspect.isawaitable(value) else value:

@@ -25,7 +25,7 @@ def _linear(request: Linear) -> Any:
     result = widened(request.input) @ widened(request.weight).T
     if request.bias is not None:
         result = result + widened(request.bias)
-    return FUNCTIONS[request.function()](result)
+    return FUNCTIONS[function_of(request.activation)](result)
 
 
 @twin.register

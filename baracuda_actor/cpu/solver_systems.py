@@ -32,21 +32,25 @@ def _sound(matrices: Array, info: Array) -> Array:
     return np.where(info[..., None, None] == 0, matrices, identity)
 
 
+def _solved(a: Array, b: Array) -> tuple[Array, Array]:
+    """The solutions, which are NaN for a bad matrix, and the info."""
+    *_, info = lu(a)
+    return np.where(info[..., None, None] == 0, np.linalg.solve(_sound(a, info), b), np.nan), info
+
+
 @twin.register
 def _solve(request: Solve) -> Any:
     a, b = values(request.A), values(request.B)
     b = b[..., None] if request.has_vectors else b
-    a, b = (a, b) if request.left else (a.mT, b.mT)
-    *_, info = lu(a)
-    x = np.linalg.solve(_sound(a, info), b)
+    x, info = _solved(a, b) if request.left else _solved(a.mT, b.mT)
     x = x[..., 0] if request.has_vectors else x if request.left else x.mT
     return delivered(request, info, x)
 
 
 @twin.register
 def _inv(request: Inv) -> Any:
-    *_, info = lu(a := values(request.A))
-    return delivered(request, info, np.linalg.inv(_sound(a, info)))
+    x, info = _solved(a := values(request.A), np.eye(a.shape[-1], dtype=a.dtype))
+    return delivered(request, info, x)
 
 
 @twin.register

@@ -8,6 +8,7 @@ from nvmath.bindings import cusolverDn
 from baracuda_actor.cuda.libraries import data_type
 from baracuda_actor.cuda.linker import Linker, emit
 from baracuda_protocol import dtypes
+from baracuda_protocol.errors import InvalidRequestError
 from kernels_cuda import calls
 from kernels_cuda.calls import Pointer, Stack, Word
 
@@ -133,6 +134,10 @@ def _orthogonal(linker: Linker, stack: Stack, verb: str, *query: int) -> tuple[s
     """The name of a routine that makes or applies Q, and its last arguments."""
     name = f"{_letter(stack)}{'un' if dtypes.is_complex(stack.dtype) else 'or'}{verb}"
     length = getattr(cusolverDn, f"{name.lower()}_buffer_size")(*query)
+    if length < 0:
+        raise InvalidRequestError(
+            f"cuSOLVER's {name} counts in 32 bits; {stack.rows:,} rows overflow"
+        )
     size = length * stack.dtype.itemsize
     return f"cusolverDn{name}", [linker.workspace(size), length, _scrap(linker, size)]
 

@@ -29,12 +29,19 @@ typedef struct {
     PyObject *linked;   /* what preparing gave; owns the memory that calls point to */
 } ProgramObject;
 
+/* The write that a storage had before a command's. `root` only names that storage's root handle. */
+typedef struct {
+    const void *root;
+    struct Ticket *write;
+} Earlier;
+
 /* A command, as Python sees it. Its lane's queue holds a reference until it settles. */
 typedef struct Ticket {
     PyObject_HEAD
     Command core;
-    struct Ticket *previous; /* the write before this one, in case this one is withdrawn */
-    const void *reporter;    /* the root that had it: that of the first storage which it changes */
+    Earlier *earlier; /* for each storage that reports its failure, in case it is withdrawn */
+    int earlier_count;
+    struct Ticket *next_freed;
     void *arrays; /* one block behind the command's arrays */
     PyObject *values, *exception, *failure, *waiters;
     PyObject *lenders; /* those of its operands, which must outlast it */

@@ -26,14 +26,19 @@ static bool failure_was_raised(Ticket *ticket) {
     return raised == Py_True;
 }
 
+static Ticket *write_before(Ticket *ticket, Handle *root) {
+    for (int i = 0; i < ticket->earlier_count; i++)
+        if (ticket->earlier[i].root == root) return ticket->earlier[i].write;
+    return NULL;
+}
+
 /* Lets go of commands with nothing left to say. A failed write has left the storage as it was, so
  * that includes one whose error a caller has had. */
 void handle_forget(Handle *handle) {
     Handle *self = handle->root;
     if (self->origin && succeeded(self->origin)) Py_CLEAR(self->origin);
     while (self->write && (succeeded(self->write) || failure_was_raised(self->write)))
-        Py_SETREF(self->write,
-                  self->write->reporter == self ? (Ticket *)Py_XNewRef(self->write->previous) : NULL);
+        Py_SETREF(self->write, (Ticket *)Py_XNewRef(write_before(self->write, self)));
 }
 
 static PyObject *view(Handle *self, PyObject *argument) {

@@ -16,7 +16,8 @@ static Ticket *ticket_new(Lane *lane, const Posting *posting, int operands, int 
     ticket->arrays = PyMem_Malloc(operands * sizeof(Operand) + producers * sizeof(Command *) +
                                   scalars * sizeof *command->scalars +
                                   lane->group->lane_count * sizeof(Position));
-    if (ticket->arrays) {
+    if (program->core.writes) ticket->earlier = PyMem_New(Earlier, program->core.writes);
+    if (ticket->arrays && (ticket->earlier || !program->core.writes)) {
         command->position = (Position){lane->index, lane->posted + 1};
         command->scalar_count = scalars;
         command->suspect = program->core.checked;
@@ -32,6 +33,10 @@ static Ticket *ticket_new(Lane *lane, const Posting *posting, int operands, int 
     return NULL;
 }
 
+static void forget_earlier(Ticket *ticket) {
+    while (ticket->earlier_count) Py_XDECREF(ticket->earlier[--ticket->earlier_count].write);
+}
+
 /* Drops all that the command needed while it was unsettled. */
 void ticket_clear(Ticket *ticket) {
     Command *command = &ticket->core;
@@ -44,7 +49,7 @@ void ticket_clear(Ticket *ticket) {
     Py_CLEAR(ticket->values);
     Py_CLEAR(ticket->exception);
     Py_CLEAR(ticket->lenders);
-    if (command->claim != WITHDRAWN) Py_CLEAR(ticket->previous); /* It has inherited any failure. */
+    if (command->claim != WITHDRAWN) forget_earlier(ticket); /* It has inherited any failure. */
 }
 
 static void add_wait(Group *group, Command *command, int lane, uint64_t number) {
@@ -143,13 +148,12 @@ PyObject *post(GroupObject *self, Lane *lane, const Posting *posting) {
     for (Py_ssize_t i = 0; i < follow_count; i++) follow_writes(group, command, follows[i]);
     for (Py_ssize_t i = 0; i < input_count; i++)
         add_operand(group, command, handles[i], i < writes);
-    if ((command->in_place = writes && input_count && !output_count)) {
-        ticket->previous = handles[0]->root->write;
-        ticket->reporter = handles[0]->root;
-        handles[0]->root->write = (Ticket *)Py_NewRef(ticket);
-        for (int i = 1; i < writes && i < input_count; i++)
-            if (handles[i]->root->write != ticket)
-                Py_XSETREF(handles[i]->root->write, (Ticket *)Py_NewRef(ticket));
+    command->in_place = writes && input_count && !output_count;
+    for (int i = 0; command->in_place && i < writes && i < input_count; i++) {
+        Handle *root = handles[i]->root;
+        if (root->write == ticket) continue;
+        ticket->earlier[ticket->earlier_count++] = (Earlier){root, root->write};
+        root->write = (Ticket *)Py_NewRef(ticket);
     }
     for (Py_ssize_t i = 0; i < output_count; i++) {
         Handle *output = (Handle *)PyList_GET_ITEM(outputs, i);
@@ -189,17 +193,23 @@ static PyObject *get_settled(Ticket *self, void *unused) {
     return PyBool_FromLong(self->core.settled);
 }
 
+/* In a loop rather than by recursion, since many writes in a row may have been withdrawn. */
 static void ticket_dealloc(Ticket *self) {
-    ticket_clear(self);
-    /* In a loop, since many writes in a row may have been withdrawn. */
-    for (Ticket *next, *earlier = self->previous; earlier; earlier = next) {
-        next = Py_REFCNT(earlier) == 1 ? earlier->previous : NULL;
-        if (next) earlier->previous = NULL;
-        Py_DECREF(earlier);
+    static _Thread_local Ticket *waiting;
+    static _Thread_local bool is_looping;
+    self->next_freed = waiting;
+    waiting = self;
+    if (is_looping) return;
+    for (is_looping = true; (self = waiting);) {
+        waiting = self->next_freed;
+        ticket_clear(self);
+        forget_earlier(self);
+        PyMem_Free(self->earlier);
+        Py_XDECREF(self->failure);
+        Py_XDECREF(self->waiters);
+        Py_TYPE(self)->tp_free(self);
     }
-    Py_XDECREF(self->failure);
-    Py_XDECREF(self->waiters);
-    Py_TYPE(self)->tp_free(self);
+    is_looping = false;
 }
 
 static PyMemberDef members[] = {{"failure", T_OBJECT, offsetof(Ticket, failure), READONLY}, {NULL}};

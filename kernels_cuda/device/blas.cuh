@@ -45,8 +45,8 @@ struct FirstLargest {
     }
 };
 
-struct ScaleOrZero {
-    template <class T> T operator()(T x, T beta) const { return beta == T{} ? T{} : x * beta; }
+struct UnlessZero {
+    template <class T> T operator()(T x, T beta) const { return beta == T{} ? T{} : x; }
 };
 
 // cuBLASLt has no uint8, so 128 is taken off each value, and `Rescale` puts its share back.

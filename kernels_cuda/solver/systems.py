@@ -1,6 +1,7 @@
 """Plans linear systems. One that is solved from the right is the transpose of one from the left."""
 
 from baracuda_protocol import CholeskySolve, Lstsq, LuSolve, Ormqr, Solve, SolveTriangular, dtypes
+from baracuda_protocol.solver_systems import System
 from kernels_cuda.map import fill, map_into
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
 from kernels_cuda.reduce import fold_last
@@ -19,7 +20,7 @@ from kernels_cuda.solver.matrices import (
 from kernels_cuda.source import Input, Position, Rounded, Source
 
 
-def _sides_and_target(request: Solve | Lstsq, builder: Builder) -> tuple[Matrices, Matrices]:
+def _sides_and_target(request: System, builder: Builder) -> tuple[Matrices, Matrices]:
     view = Matrices.columns_of if request.has_vectors else Matrices
     return view(builder.tensor(request.B)), view(builder.results[0])
 

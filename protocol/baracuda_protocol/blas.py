@@ -67,9 +67,6 @@ class Linear(Request):
     activation: Activation = None
     tf32: bool = False
 
-    def function(self) -> str:
-        return function_of(self.activation)
-
     def infer(self) -> Sequence[Layout]:
         dtype = shared_dtype(FLOATS, input=self.input, weight=self.weight, bias=self.bias)
         rows, weight = self.input.shape, self.weight.shape

@@ -199,6 +199,8 @@ class Svd(Factorisation):
     tuples = (SvdResult,)
     A: Operand
     full_matrices: bool = True
+    _: KW_ONLY
+    driver: None = None
 
     def outcomes(self) -> list[Layout]:
         (rows, columns), count = self.sizes(), min(self.sizes())
@@ -212,6 +214,8 @@ class Svdvals(Factorisation):
 
     is_square = False
     A: Operand
+    _: KW_ONLY
+    driver: None = None
 
     def outcomes(self) -> list[Layout]:
         return [self.reals(min(self.sizes()))]
@@ -248,6 +252,7 @@ class Hermitian(Factorisation):
     UPLO: Literal["L", "U"] = "L"
 
 
+@message
 class Eigh(Hermitian):
     """Ascending eigenvalues, and eigenvectors in columns, of Hermitian matrices.
 

@@ -31,17 +31,22 @@ def _solutions(*, left: bool, rank: int = 2, square: bool = True, **pair: Operan
     return Layout.dense(batch + ((columns, *block[1:]) if left else block), dtype)
 
 
-def _are_vectors(matrices: Operand, sides: Operand) -> bool:
-    return sides.ndim == 1 or sides.shape == matrices.shape[:-1]
-
-
 def _check_companion(name: str, tensor: Operand, batch: Shape, lengths: range) -> None:
     if not tensor.ndim or tensor.shape[:-1] != batch or tensor.shape[-1] not in lengths:
         raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {(*batch, lengths[-1])}")
 
 
+class System(Factorisation):
+    A: Operand
+    B: Operand
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.B.ndim == 1 or self.B.shape == self.A.shape[:-1]
+
+
 @message
-class Solve(Elimination):
+class Solve(System, Elimination):
     """X such that `A @ X = B`, or `X @ A = B` if not `left`. B may be vectors.
 
     With `check=False` it gives `(result, info)` and never raises for a bad matrix.
@@ -54,10 +59,6 @@ class Solve(Elimination):
     left: bool = True
     check: bool = True
 
-    @property
-    def has_vectors(self) -> bool:
-        return _are_vectors(self.A, self.B)
-
     def outcomes(self) -> list[Layout]:
         self.sizes()
         if self.has_vectors and not self.left:
@@ -66,7 +67,7 @@ class Solve(Elimination):
 
 
 @message
-class Lstsq(Factorisation):
+class Lstsq(System):
     """X for which `A @ X` is nearest B or, if A is wide, the least X that gives B.
 
     It raises if a column of A (a row, if A is wide) lies within `rcond` times its own length of
@@ -80,10 +81,6 @@ class Lstsq(Factorisation):
     rcond: float | None = None
     _: KW_ONLY
     driver: Literal["gels"] | None = None
-
-    @property
-    def has_vectors(self) -> bool:
-        return _are_vectors(self.A, self.B)
 
     def tolerance(self) -> float:
         usual = 8 * max(self.sizes()) ** 0.5 * float(np.finfo(self.A.dtype).eps)

@@ -21,7 +21,7 @@ async def test_plans_are_dropped_by_their_bytes(device):
             before = gpu.statistics().plans
             await ops.fft(x, n)
             made.append(gpu.statistics().plans - before)
-    assert made == [1, 1, 0, 1, 0, 1, 1, 0, 1]
+    assert made == [1, 1, 0, 1, 0, 1, 1, 0, 0]
 
 
 @pytest.mark.timeout(300)

@@ -24,11 +24,20 @@ def graded(shape, dtype, smallest):
 
 
 def hard(shape, dtype):
-    """Ill conditioned; of rank 1; with a repeated and a zero column; huge; and tiny."""
-    limits, (first, second, third) = np.finfo(dtype), graded(shape, dtype, 1e-20)
-    third[:, 1], third[:, 3] = third[:, 0], 0
-    ends = [second * float(size) ** 0.7 for size in (limits.max, limits.tiny)]
-    return np.stack([first, np.ones(shape), third, *ends]).astype(dtype)
+    """Ill conditioned; of rank 1; and with a repeated and a zero column."""
+    first, second, third = graded(shape, dtype, 1e-20)
+    second[:], third[:, 1], third[:, 3] = 1, third[:, 0], 0
+    return np.stack([first, second, third]).astype(dtype)
+
+
+def extreme(shape, dtype):
+    """Their squares overflow, or vanish."""
+    limits = np.finfo(dtype)
+    sizes = np.float64([limits.max, limits.tiny, 1]) ** 0.7
+    return (graded(shape, dtype, 1e-3) * sizes[:, None, None]).astype(dtype)
+
+
+kinds = pytest.mark.parametrize("kind", [hard, extreme])
 
 
 async def fetched(results):
@@ -52,8 +61,9 @@ def assert_orthonormal(columns, dtype):
 
 @dtypes
 @shapes
-async def test_qr(gpu, shape, dtype):
-    q, r = await fetched(ops.qr(await gpu.upload(a := hard(shape, dtype))))
+@kinds
+async def test_qr(gpu, kind, shape, dtype):
+    q, r = await fetched(ops.qr(await gpu.upload(a := kind(shape, dtype))))
     assert_small(q @ r - a, a, dtype=dtype)
     assert_orthonormal(q, dtype)
     assert not np.tril(r, -1).any()
@@ -61,8 +71,9 @@ async def test_qr(gpu, shape, dtype):
 
 @dtypes
 @shapes
-async def test_svd(gpu, shape, dtype):
-    u, s, vh = await fetched(ops.svd(await gpu.upload(a := hard(shape, dtype)), False))
+@kinds
+async def test_svd(gpu, kind, shape, dtype):
+    u, s, vh = await fetched(ops.svd(await gpu.upload(a := kind(shape, dtype)), False))
     assert_small(u * s[:, None] @ vh - a, a, dtype=dtype)
     assert_orthonormal(u, dtype)
     assert_orthonormal(adjoint(vh), dtype)
@@ -72,7 +83,7 @@ async def test_svd(gpu, shape, dtype):
 @dtypes
 @orders
 async def test_eigh_and_eig(gpu, order, dtype):
-    a = hard((order, order), dtype)[:3]
+    a = hard((order, order), dtype)
     values, vectors = await fetched(ops.eig(await gpu.upload(a)))
     assert_small(a @ vectors - vectors * values[:, None], a, vectors, dtype=dtype)
     values, vectors = await fetched(ops.eigh(await gpu.upload(a := a + adjoint(a))))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import baracuda_actor as ba
+from baracuda_actor import ops
 from baracuda_actor.deadline import Deadline
 from baracuda_protocol import Add, Full, Mul
 from baracuda_protocol.in_place import AddInPlace
@@ -248,3 +249,17 @@ async def test_a_distant_deadline_is_forgotten_once_its_requests_are_done(warm):
     await anyio.sleep(1.2)
     gc.collect()
     assert not [one for one in gc.get_objects() if type(one) is Deadline and one.remaining() > 500]
+
+
+async def test_a_withdrawn_swap_hides_no_earlier_failure_of_either_tensor(serve):
+    gpu, _ = await serve()
+    x, y, table, bad = gpu.ones(2), gpu.zeros(2), gpu.ones(2, 2), await gpu.upload(5)
+    y += ops.embedding(bad, table)
+    await gpu.synchronize()
+    with gpu.deadline(0):
+        ops.swap(x, y)
+    with pytest.raises(ba.DeadlineError):
+        await x
+    with pytest.raises(ba.IndexOutOfRangeError):
+        await y
+    assert (await (x - y).numpy()).tolist() == [1, 1]

@@ -66,10 +66,20 @@ struct Lu {
         return first == Threads ? k : first;
     }
 
-    static void eliminate(T* __restrict__ own, const T* __restrict__ top, int k, int columns) {
+    // Loads come in fours, ahead of their stores, or each would wait for the store before it.
+    static void eliminate(T* own, const T* top, int k, int columns) {
         T factor = own[k] = own[k] / top[k];
-#pragma unroll 4
-        for (int j = k + 1; j < columns; j++) own[j] = own[j] - factor * top[j];
+        int j = k + 1;
+#pragma unroll 1
+        for (; j + 4 <= columns; j += 4) {
+            T rest[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++) rest[i] = own[j + i] - factor * top[j + i];
+#pragma unroll
+            for (int i = 0; i < 4; i++) own[j + i] = rest[i];
+        }
+#pragma unroll 1
+        for (; j < columns; j++) own[j] = own[j] - factor * top[j];
     }
 
     static void run(const Params& p) {

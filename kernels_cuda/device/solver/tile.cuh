@@ -32,15 +32,15 @@ struct Tile {
     template <class Visit>
     void each(const Matrices<T>& batch, Visit visit) const {
         bool along_rows = abs(batch.across) <= abs(batch.down);
-        int length = max(along_rows ? columns : rows, 1), count = rows * columns;
-        int line = threadIdx.x / length, place = threadIdx.x % length;
-        int lines = Threads / length, places = Threads % length;
+        int length = along_rows ? columns : rows, lines = along_rows ? rows : columns;
+        int64 near = along_rows ? batch.across : batch.down, far = along_rows ? batch.down : batch.across;
+        int together = min(max(length, 1), Threads), apart = Threads / together, first = threadIdx.x / together;
+#pragma unroll 1
+        for (int place = threadIdx.x % together; place < length && first < apart; place += together) {
+            int64 offset = place * near + first * far;
 #pragma unroll 8
-        for (int i = threadIdx.x; i < count; i += Threads) {
-            int row = along_rows ? line : place, column = along_rows ? place : line;
-            visit(row, column, row * batch.down + column * batch.across);
-            line += lines;
-            if ((place += places) >= length) place -= length, line++;
+            for (int line = first; line < lines; line += apart, offset += apart * far)
+                visit(along_rows ? line : place, along_rows ? place : line, offset);
         }
     }
 
