@@ -10,12 +10,12 @@ import torch
 
 import baracuda_actor as ba
 from benchmarks.row import Row
-from benchmarks.timing import REPEATS, queued, side_by_side, synchronised
+from benchmarks.timing import queued, side_by_side, synchronised
 
 COLD = 2**28
 """Smaller inputs take turns with copies of them, up to so many bytes, which keeps L2 cold."""
-ROUND = 30_000
-"""The microseconds that a round aims at."""
+ROUND = 150_000
+"""The microseconds that a round aims at, beside which waking from its last wait is little."""
 
 
 def randn(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -57,8 +57,10 @@ async def contest(
     time_ours = partial(queued, gpu, lambda: ours(*next(my_turns)))
     time_peer = partial(synchronised, lambda: peer(*next(their_turns)))
     once = await time_ours(1), await time_peer(1)
-    if max(once) > 30 * ROUND:
+    if max(once) < ROUND / 30:
+        once = await time_ours(30), await time_peer(30)
+    if max(once) > 6 * ROUND:
         return Row(name, "us", *once, target)
-    counts = [min(math.ceil(ROUND / each), REPEATS) for each in once]
+    counts = [math.ceil(ROUND / each) for each in once]
     timers = partial(time_ours, counts[0]), partial(time_peer, counts[1])
     return Row(name, "us", *await side_by_side(*timers, 6 if max(once) < ROUND else 2), target)

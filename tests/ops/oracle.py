@@ -105,7 +105,7 @@ def assert_matches(op, sample, arrays, results):
     actual = list(map(wide, results))
     if op.invariants is not None:
         actual, expected = op.invariants(*actual), op.invariants(*expected)
-        dtypes = dtypes[-1:] * len(actual)
+        dtypes = [name for name in dtypes if name not in INTEGERS][-1:] * len(actual)
     for ours, theirs, dtype in zip(actual, expected, dtypes, strict=True):
         assert_close(ours, theirs, dtype, allowed_error(op, sample, arrays, theirs, dtype))
 

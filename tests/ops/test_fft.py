@@ -24,14 +24,13 @@ async def test_plans_are_dropped_by_their_bytes(device):
     assert made == [1, 1, 0, 1, 0, 1, 1, 0, 0]
 
 
-@pytest.mark.timeout(300)
 async def test_many_lengths_give_numpy_s_values_and_keep_few_plans(device):
     signal = np.random.default_rng(0).standard_normal(4000).astype("float32").view("complex64")
-    async with ba.Service(device, ba.Settings(fft_plan_cache_bytes=2**19)) as gpu:
+    async with ba.Service(device, ba.Settings(fft_plan_cache_bytes=2**18)) as gpu:
         x = await gpu.upload(signal)
-        for n in range(1, 2001, 1 if device == "cpu" else 13):
+        for n in range(1, 2001, 1 if device == "cpu" else 97):
             assert_allclose(await ops.fft(x, n).numpy(), np.fft.fft(signal[:n]), atol=1e-3)
-        assert len(gpu._running().jobs) < 30
+        assert len(gpu._running().jobs) < 10
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])

@@ -154,6 +154,12 @@ def svd_truncated(matrices, rank):
     return u[..., :rank], s[..., :rank], vh[..., :rank, :]
 
 
+def lu_invariants(factors, pivots, *info):
+    """Libraries differ in how they compare complex pivots, but all must rebuild the matrix."""
+    p, lower, upper = torch.lu_unpack(factors, pivots.int())
+    return [p @ lower @ upper, *(x.to(factors.dtype) for x in info)]
+
+
 def eigh_invariants(values, vectors):
     """Eigenvectors are not unique, but they must be orthonormal and rebuild the matrix."""
     rebuilt = vectors * values[..., None, :] @ vectors.mH
@@ -187,6 +193,7 @@ OPS = [
         oblongs,
         [*eliminations(square=False), unpivoted],
         error,
+        lu_invariants,
     ),
     Op("inv", checking("inv"), DTYPES, squares, eliminations(square=True), error),
     Op("slogdet", linalg.slogdet, DTYPES, squares, slogdets(), slogdet_error),
