@@ -47,6 +47,7 @@ split = _op(_messages.Split)
 squeeze = _op(_messages.Squeeze)
 transpose = _op(_messages.Transpose)
 unsqueeze = _op(_messages.Unsqueeze)
+write_slice = _op(_messages.WriteSlice)
 
 # reduce
 mean = _op(_messages.Mean)
@@ -61,7 +62,6 @@ softmax = _op(_messages.Softmax)
 # index
 embedding = _op(_messages.Embedding)
 index_select = _op(_messages.IndexSelect)
-write_slice = _op(_messages.WriteSlice)
 
 # blas
 asum = _op(_messages.Asum)

@@ -1,28 +1,17 @@
 """The table of op samples, and how to run one. Nothing here needs pytest."""
 
+import importlib
+import pkgutil
 from typing import NamedTuple
 
 import numpy as np
 
 from baracuda_actor import ops
-from tests.ops.samples import (
-    attention,
-    blas,
-    blas_updates,
-    blas_vectors,
-    elementwise,
-    fft,
-    index,
-    norm,
-    reduce,
-    shape,
-    solver,
-    solver_systems,
-)
+from tests.ops import samples
 
-FAMILIES = (elementwise, shape, reduce, norm, index, fft, attention)
-FAMILIES += (blas, blas_updates, blas_vectors, solver, solver_systems)
-OPS = {op.name: op for family in FAMILIES for op in family.OPS}
+_MODULES = pkgutil.iter_modules(samples.__path__, f"{samples.__name__}.")
+FAMILIES = [importlib.import_module(module.name) for module in _MODULES]
+OPS = {op.name: op for family in FAMILIES for op in getattr(family, "OPS", ())}
 
 
 def every_sample():
