@@ -1,0 +1,10 @@
+"""Ops that are written in terms of others. Each is traced and fused, even when called alone."""
+
+from baracuda_actor.composites import (  # noqa: F401 - importing a family registers its bodies
+    blas,
+    norm,
+    solver,
+)
+from baracuda_actor.composites.compose import compose
+
+__all__ = ["compose"]
