@@ -63,6 +63,13 @@ softmax = _op(_messages.Softmax)
 embedding = _op(_messages.Embedding)
 index_select = _op(_messages.IndexSelect)
 
+# sort
+argsort = _op(_messages.Argsort)
+histc = _op(_messages.Histc)
+searchsorted = _op(_messages.Searchsorted)
+sort = _op(_messages.Sort)
+topk = _op(_messages.Topk)
+
 # blas
 asum = _op(_messages.Asum)
 axpy = _op(_messages.Axpy)

@@ -21,6 +21,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     shape,
     solver,
     solver_systems,
+    sort,
 )
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.graphs import graph_program

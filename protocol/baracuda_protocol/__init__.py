@@ -31,21 +31,23 @@ from baracuda_protocol.solver import (
 from baracuda_protocol.solver_systems import (
     CholeskySolve, Lstsq, LuSolve, Ormqr, Solve, SolveTriangular,
 )
+from baracuda_protocol.sort import Argsort, Histc, Searchsorted, Sort, Topk
 from baracuda_protocol.views import (
     BroadcastTo, Diagonal, Narrow, Permute, SlidingWindow, Split, Squeeze, Transpose, Unsqueeze,
 )
 
 __all__ = [
-    "Abs", "Add", "Arange", "Asum", "Axpy", "BroadcastTo", "Cast", "Cholesky", "CholeskySolve",
-    "Clone", "Contiguous", "Copy", "Diagonal", "Div", "Dot", "Eig", "Eigh", "Eigvalsh", "Embedding",
-    "Empty", "Eq", "Exp", "Eye", "Fft", "Fft2", "Fftn", "Fftshift", "FloorDivide", "Full", "Ge",
-    "Geam", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Gt", "Iamax", "Iamin", "Ifft", "Ifft2",
-    "Ifftn", "Ifftshift", "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "LayerNorm",
-    "Layout", "Le", "Linear", "Linspace", "Lstsq", "Lt", "LuFactor", "LuSolve", "Matmul", "Maximum",
-    "Mean", "Minimum", "Mul", "Narrow", "Ne", "Neg", "Normalize", "Nrm2", "Ones", "Operand",
-    "Ormqr", "Permute", "Pow", "Qr", "Relu", "Remainder", "Request", "Reshape", "Rfft", "Rfft2",
-    "Rfftn", "RmsNorm", "Rot", "Scal", "Scalar", "ScaledDotProductAttention", "ScaledMatmul",
-    "Sigmoid", "Silu", "SlidingWindow", "Slogdet", "Softmax", "Solve", "SolveTriangular", "Split",
-    "Sqrt", "Squeeze", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh",
-    "Transpose", "Trsm", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
+    "Abs", "Add", "Arange", "Argsort", "Asum", "Axpy", "BroadcastTo", "Cast", "Cholesky",
+    "CholeskySolve", "Clone", "Contiguous", "Copy", "Diagonal", "Div", "Dot", "Eig", "Eigh",
+    "Eigvalsh", "Embedding", "Empty", "Eq", "Exp", "Eye", "Fft", "Fft2", "Fftn", "Fftshift",
+    "FloorDivide", "Full", "Ge", "Geam", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Gt", "Histc",
+    "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "IndexSelect", "Int", "Inv", "Irfft",
+    "Irfft2", "Irfftn", "LayerNorm", "Layout", "Le", "Linear", "Linspace", "Lstsq", "Lt",
+    "LuFactor", "LuSolve", "Matmul", "Maximum", "Mean", "Minimum", "Mul", "Narrow", "Ne", "Neg",
+    "Normalize", "Nrm2", "Ones", "Operand", "Ormqr", "Permute", "Pow", "Qr", "Relu", "Remainder",
+    "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Rot", "Scal", "Scalar",
+    "ScaledDotProductAttention", "ScaledMatmul", "Searchsorted", "Sigmoid", "Silu", "SlidingWindow",
+    "Slogdet", "Softmax", "Solve", "SolveTriangular", "Sort", "Split", "Sqrt", "Squeeze", "Sub",
+    "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk", "Transpose", "Trsm",
+    "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
 ]
