@@ -66,7 +66,8 @@ async def test_cancelling_an_await_only_stops_waiting(warm):
 
 async def test_a_result_expires_on_time_with_its_consumers_while_its_actor_is_held(warm):
     gpu, latches, x = warm
-    target = await gpu.zeros(1)
+    target = await gpu.solver.ask(AddInPlace(gpu.zeros(1), gpu.zeros(1)))
+    assert await (await gpu.fft.ask(Add(x, 1.0))).item() == 2
     with latches.holding(gpu.blas):
         fill_stream(gpu.blas)
         with gpu.deadline(0.02):
