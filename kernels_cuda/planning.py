@@ -18,6 +18,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     reduce,
     shape,
     solver,
+    sort,
     status,
 )
 from kernels_cuda.plan import Builder, Plan, planner
