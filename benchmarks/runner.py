@@ -17,6 +17,7 @@ GROUPS = (
     "blas",
     "solver",
     "fft",
+    "fft_plans",
     "transfers",
     "pipelines",
     "minilm",
