@@ -12,6 +12,9 @@ SHORT_THREADS = 128
 GROUP_THREADS = 128
 LONG_THREADS = 256
 """A team chooses at most half as many as it has threads."""
+SHORT_RESIDENT = 9
+GROUP_RESIDENT = 8
+"""Without these the compiler saves registers, and has only two loads of a thread in flight."""
 MIN_SHORT = 129
 MAX_SHORT = 4096
 """The lengths of row that one warp takes."""
@@ -59,6 +62,7 @@ def _by_warps(builder: Builder, source: Unsorted, out: Sorted) -> None:
         [*source.words(), *out.words(), source.rows, size.bit_length() - 1],
         blocks=ceil_div(32 * source.rows, SHORT_THREADS),
         threads=SHORT_THREADS,
+        resident=SHORT_RESIDENT,
     )
 
 
@@ -75,6 +79,8 @@ def _by_blocks(builder: Builder, source: Unsorted, out: Sorted) -> None:
         [*words, source.rows],
         blocks=ceil_div(source.rows * groups, GROUP_THREADS),
         threads=GROUP_THREADS,
+        resident=GROUP_RESIDENT,
     )
     struct = template("sorting::BestOfLong", source.keys, LONG_THREADS)
-    builder.launch(_HEADERS, struct, words + out.words(), blocks=source.rows, threads=LONG_THREADS)
+    words += out.words()
+    builder.launch(_HEADERS, struct, words, blocks=source.rows, threads=LONG_THREADS, resident=3)

@@ -18,6 +18,8 @@ class Block(NamedTuple):
 BLOCKS = (Block(64, 256, 4), Block(4096, 256, 16), Block(8192, 512, 16))
 """Short rows have few items for each thread, so that several threads read a row together."""
 MAX_SHARED = 99 * 1024
+RESIDENT_THREADS = 1024
+"""On a multiprocessor, for keys of up to 32 bits."""
 
 
 def _shared(source: Unsorted, block: Block) -> int:
@@ -48,4 +50,5 @@ def sort_in_blocks(
         blocks=ceil_div(source.rows, rows),
         threads=block.threads,
         shared=_shared(source, block),
+        resident=RESIDENT_THREADS // block.threads if source.dtype.itemsize <= 4 else 0,
     )

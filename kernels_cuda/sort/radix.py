@@ -14,6 +14,7 @@ THREADS = 256
 ITEMS = 16
 RESIDENT = 4
 """Blocks of `Scatter` on a multiprocessor, for keys and places of up to 32 bits."""
+COUNT_RESIDENT = 5
 SPANS = 2048
 """About this many blocks count digits, each in a run of tiles."""
 MAX_NARROW = 2**32 - 2**16
@@ -73,7 +74,8 @@ class Passes:
             "sorting::Count", source.keys, self._place, digits.struct, THREADS * ITEMS
         )
         words = [*source.words(), int(is_first), *digits.words, *tables, *narrowing]
-        launch(_HEADERS, struct, words, blocks=self._rows * self._spans, threads=RADIX)
+        blocks = self._rows * self._spans
+        launch(_HEADERS, struct, words, blocks=blocks, threads=RADIX, resident=COUNT_RESIDENT)
         if self._spans > 1:
             struct = template("sorting::Offsets", self._place)
             launch(_HEADERS, struct, self._tables(), blocks=self._rows * 32, threads=RADIX)

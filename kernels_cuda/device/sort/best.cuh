@@ -63,14 +63,14 @@ struct Groups {
     int length, bits, skew;
 
     Groups(const Unsorted<Keys>& in, int64 number, int bits)
-        : keys(in.keys), row(in.row(number)), length(in.length), bits(bits), skew(uint64(row) % 16 / sizeof(Raw)) {}
+        : keys(in.keys), row(settled(in.row(number))), length(in.length), bits(bits), skew(uint64(row) % 16 / sizeof(Raw)) {}
 
     int start(int group) const { return (group << bits) - skew; }
 
     // Four lanes read four groups together, in whole packs. A group has at least four.
     template <bool Largest, int Depth>
     void fold_packs(Key (&best)[4], int group) const {
-        auto* packs = (const uint4*)(row - skew);
+        auto* packs = settled((const uint4*)(row - skew));
         int size = (1 << bits) / width, lowest = skew > 0, highest = (length + skew) / width - 1;
         int first = group / 4 * 4 * size + group % 4;
 #pragma unroll 1
@@ -199,19 +199,23 @@ struct Shortlist {
         if (member() < k) shared.groups[member()] = groups.start(own.place());
         bound = E::of(last.key(), groups.start(last.place() + 1));
         resize(0);
+        uint32 last_column = groups.length - 1;
         for (int first = 0; first < k << groups.bits; first += batch * Team) {
             uint32 columns[batch];
-            Raw raw[batch];
+            typename Keys::Key raw[batch];
 #pragma unroll
             for (int i = 0; i < batch; i++) {
                 int at = first + i * Team + member(), group = at >> groups.bits;
                 columns[i] = group < k ? shared.groups[group] + (at & ((1 << groups.bits) - 1)) : -1;
-                raw[i] = columns[i] < groups.length ? groups.row[columns[i]] : 0;
+                raw[i] = groups.row[min(columns[i], last_column)];
             }
             E offered[batch];
 #pragma unroll
-            for (int i = 0; i < batch; i++)
-                offered[i] = columns[i] < groups.length ? E::of(groups.keys.key(raw[i]), columns[i]) : E::none();
+            for (int i = 0; i < batch; i++) {
+                // A place outside the row gets the last key and place, and so is past any bound.
+                bool is_outside = columns[i] > last_column;
+                offered[i] = E::of(groups.keys.key(raw[i]) | (is_outside ? Keys::last : 0), is_outside ? ~0u : columns[i]);
+            }
             offer(offered);
         }
         shorten();
@@ -227,7 +231,7 @@ struct Shortlist {
 template <class Keys, int Threads>
 struct BestOfShort {
     static constexpr int threads = Threads;
-    using E = Entry<typename Keys::Raw, uint16>;
+    using E = ShortEntry<typename Keys::Raw>;
     using List = Shortlist<E, 32>;
 
     struct Params {

@@ -38,8 +38,9 @@ struct FloatKeys : Unsigned<Raw> {
     // Both zeros share a key, and so do all NaNs, so those are read again.
     Raw value(Key key, const Raw* original) const {
         Key rising = key ^ Raw(flip);
-        if (rising == sign || rising == last) return *original;
-        return rising > sign ? rising - sign : Key(0) - rising;
+        Raw raw = rising > sign ? rising - sign : Key(0) - rising;
+        if ((rising == sign) | (rising == last)) raw = *original;
+        return raw;
     }
 };
 
@@ -76,6 +77,10 @@ struct alignas(16) Entry<Raw, Place, false> {
     Entry from(int lane) const { return {__shfl_sync(~0u, high, lane), __shfl_sync(~0u, low, lane)}; }
 };
 
+// For rows of up to 65,535, so that a narrow key and its place share a register.
+template <class Raw>
+using ShortEntry = Entry<Raw, If<sizeof(Raw) <= 2, uint16, uint32>>;
+
 // The earlier of two entries, or the later.
 template <class E>
 E pick(E a, E b, bool later) {
@@ -88,6 +93,21 @@ T* global(int64 address) {
     T* pointer = (T*)address;
     __builtin_assume(__isGlobal(pointer));
     return pointer;
+}
+
+// Hides how a pointer was found, or the compiler finds it again for each element to save registers.
+template <class T>
+T* settled(T* pointer) {
+#ifdef __CUDA_ARCH__
+    asm("" : "+l"(pointer));
+#endif
+    return global<T>(int64(pointer));
+}
+
+// An element of a strided row. In bytes it takes two multiplications and nothing else.
+template <class T>
+T* element(T* row, uint32 column, int64 step) {
+    return (T*)((char*)row + column * (step * int64(sizeof(T))));
 }
 
 // Where rows lie: they are numbered along two dimensions, and `step` leads along each.

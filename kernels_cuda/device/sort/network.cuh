@@ -13,7 +13,7 @@ template <class Keys, int Threads, int Items>
 struct Network {
     static constexpr int threads = Threads;
     using Raw = typename Keys::Raw;
-    using E = Entry<Raw, uint16>;
+    using E = ShortEntry<Raw>;
     using Held = E[Items];
     using Board = E[Threads + (sizeof(E) == 4 ? 2 : 1)];  // The padding spreads a column over the banks.
 
@@ -26,7 +26,9 @@ struct Network {
 
     static void order(E& a, E& b) {
         E first = pick(a, b, false);
-        b = pick(a, b, true);
+        // Picking again would compare again.
+        if constexpr (sizeof(E) == 8) b.word ^= a.word ^ first.word;
+        else b = pick(a, b, true);
         a = first;
     }
 
@@ -90,21 +92,41 @@ struct Network {
         }
     }
 
-    static void read(const Params& p, Held& held, const Raw* row, int length, int lane, int lanes) {
-        Raw raw[Items];
-        const Raw* from = row + lane * p.in.rows.step;
+    // Places past the end read the last again, so that no branch parts the loads.
+    static void read(const Params& p, Held& held, const Raw* row, uint32 lane, uint32 lanes) {
+        uint32 last = p.in.length - 1;
+        typename Keys::Key raw[Items];
 #pragma unroll
-        for (int i = 0; i < Items; i++, from += lanes * p.in.rows.step) raw[i] = i * lanes + lane < length ? *from : 0;
+        for (int i = 0; i < Items; i++) raw[i] = *element(row, min(i * lanes + lane, last), p.in.rows.step);
 #pragma unroll
         for (int i = 0; i < Items; i++) {
-            int column = i * lanes + lane;
-            held[i] = E::of(column < length ? p.in.keys.key(raw[i]) : Keys::last, column);
+            uint32 column = i * lanes + lane;
+            held[i] = E::of(p.in.keys.key(raw[i]) | (column > last ? Keys::last : 0), column);
         }
     }
 
-    static int64 origin(const Params& p, int64 row, int place) {
-        int64 at = row * p.in.length + place;
-        return p.origin_bytes == 4 ? global<uint32>(p.origins)[at] : global<int64>(p.origins)[at];
+    // `own` starts at the column of the board that holds the start of the row.
+    static void write(const Params& p, const E* own, const Raw* input, int64 row, uint32 lane, uint32 lanes) {
+        uint32 kept = p.out.kept;
+        int64 start = p.out.rows.start(row);
+        auto store = [&](auto* result, auto of) {
+            result = settled(result + start);
+#pragma unroll 4
+            for (uint32 column = lane; column < kept; column += lanes) {
+                E entry = own[column % Items * (sizeof(Board) / sizeof(E)) + (column / Items << p.lane_shift)];
+                *element(result, column, p.out.rows.step) = of(entry.key(), entry.place());
+            }
+        };
+        if (p.out.values) {
+            store(global<Raw>(p.out.values), [&](auto key, uint32 place) {
+                return p.in.keys.value(key, element(input, place, p.in.rows.step));
+            });
+        }
+        if (!p.origins) return store(global<int64>(p.out.indices), [](auto, uint32 place) { return place; });
+        store(global<int64>(p.out.indices), [&](auto, uint32 place) {
+            int64 at = row * p.in.length + place;
+            return p.origin_bytes == 4 ? global<uint32>(p.origins)[at] : global<int64>(p.origins)[at];
+        });
     }
 
     static void run(const Params& p) {
@@ -113,24 +135,12 @@ struct Network {
         int lanes = 1 << p.lane_bits, shift = p.lane_shift, rows = Threads >> p.lane_bits;
         int lane = threadIdx.x >> shift & (lanes - 1);
         int64 row = int64(blockIdx.x) * rows + (threadIdx.x >> p.row_shift & (rows - 1));
-        bool exists = row < p.rows;
-        const Raw* input = p.in.row(row);
-
+        const Raw* input = settled(p.in.row(min(row, p.rows - 1)));
         Held held;
-        read(p, held, input, exists ? p.in.length : 0, lane, lanes);
+        read(p, held, input, lane, lanes);
         sort(held, board, lanes, 1 << shift);
         post(held, board);
-
-        int leader = threadIdx.x - (lane << shift), kept = exists ? p.out.kept : 0;
-        int64 at = p.out.rows.start(row) + lane * p.out.rows.step;
-#pragma unroll 4
-        for (uint32 column = lane; column < kept; column += lanes, at += lanes * p.out.rows.step) {
-            E entry = board[column % Items][leader + (column / Items << shift)];
-            int place = entry.place();
-            if (p.out.values)
-                global<Raw>(p.out.values)[at] = p.in.keys.value(entry.key(), input + place * p.in.rows.step);
-            global<int64>(p.out.indices)[at] = p.origins ? origin(p, row, place) : place;
-        }
+        if (row < p.rows) write(p, (E*)shared + (threadIdx.x - (lane << shift)), input, row, lane, lanes);
     }
 };
 

@@ -32,13 +32,37 @@ T sum_below_digit(T value, T (&warps)[radix / 32]) {
     return sum - value;
 }
 
+// The lanes in which `bit` is zero or not, as it is in this one.
+inline uint32 lanes_that_agree(uint32 bit) {
+#ifdef __CUDA_ARCH__
+    // From C++ the compiler tests the bit twice, and takes six instructions for these three.
+    uint32 votes;
+    asm volatile("{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set mad.lo.s32 %0, %0, %2, %2; }"
+                 : "=r"(votes) : "r"(bit), "r"(-1));
+    return votes;
+#else
+    return __ballot_sync(~0u, bit) ^ (bit ? 0 : ~0u);
+#endif
+}
+
+inline uint32 all_three(uint32 a, uint32 b, uint32 c) {
+#ifdef __CUDA_ARCH__
+    asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(a) : "r"(b), "r"(c));  // After the above, `&` takes two.
+    return a;
+#else
+    return a & b & c;
+#endif
+}
+
 // Only keys that agree with `pivot` in the bits of `mask` are counted.
 struct ByByte {
     static constexpr int bits = 8;
     int64 shift, mask;
 
-    template <class Key> uint32 digit(Key key, Key) const { return uint32(key >> int(shift)) & 255; }
+    uint32 digit(uint32 key, uint32) const { return __byte_perm(key, 0, 0x4440 | uint32(shift) / 8); }
+    uint32 digit(uint64 key, uint64) const { return uint32(key >> int(shift)) & 255; }
     template <class Key> bool counts(Key key, Key pivot) const { return !((key ^ pivot) & Key(mask)); }
+    bool counts_all() const { return !mask; }
 };
 
 // Before the pivot, equal to it, or after it. The last are never kept.
@@ -48,6 +72,7 @@ struct BySide {
 
     template <class Key> uint32 digit(Key key, Key pivot) const { return (key >= pivot) + (key > pivot); }
     template <class Key> bool counts(Key key, Key pivot) const { return key <= pivot; }
+    bool counts_all() const { return false; }
 };
 
 // Each table holds `radix` counts for each of its parts of each row. A span is a run of tiles.
@@ -81,25 +106,42 @@ struct Narrowing {
     }
 };
 
+// Only a row's last tile may not be whole, and has to check each place.
+template <int Apart, class Held, int Items, class T>
+void read_apart(Held (&held)[Items], const T* first, int valid, bool is_whole) {
+    if (is_whole) {
+#pragma unroll
+        for (int i = 0; i < Items; i++) held[i] = first[i * Apart];
+    } else {
+#pragma unroll
+        for (int i = 0; i < Items; i++) held[i] = i * Apart < valid ? first[i * Apart] : 0;
+    }
+}
+
 // A pass reads values if it is the first, and otherwise the keys that the last one stored.
 template <class Keys>
 struct PassInput {
+    using Key = typename Keys::Key;
     Unsorted<Keys> from;
     int64 is_first;
 
-    // Places from `valid` on get the last key, so they stay at the end.
+    // Gives keys `Apart` apart. Those from `valid` on are the last key, so they stay at the end.
     template <int Apart, int Items>
-    void read(typename Keys::Key (&keys)[Items], const typename Keys::Raw* first, int valid) const {
-#pragma unroll
-        for (int i = 0; i < Items; i++) keys[i] = i * Apart < valid ? first[i * Apart] : Keys::last;
+    void read(Key (&keys)[Items], const typename Keys::Raw* first, int valid, bool is_whole) const {
+        read_apart<Apart>(keys, first, valid, is_whole);
         if (is_first) {
 #pragma unroll
-            for (int i = 0; i < Items; i++) keys[i] = i * Apart < valid ? from.keys.key(keys[i]) : Keys::last;
+            for (int i = 0; i < Items; i++) keys[i] = from.keys.key(keys[i]);
+        }
+        if (!is_whole) {
+#pragma unroll
+            for (int i = 0; i < Items; i++) keys[i] = i * Apart < valid ? keys[i] : Keys::last;
         }
     }
 };
 
-// A block takes a span. Memory bandwidth is the limit.
+// A block takes a span. It counts the padding of a last tile too, which comes after every real key
+// and so moves none. Memory bandwidth is the limit.
 template <class Keys, class Place, class Digits, int Tile>
 struct Count {
     static constexpr int threads = radix, items = Tile / threads;
@@ -122,16 +164,20 @@ struct Count {
         counts[threadIdx.x] = 0;
         for (int tile = first; tile < end; tile++) {
             int64 start = int64(tile) * Tile;
-            int valid = int(min(p.in.from.length - start, int64(Tile))) - int(threadIdx.x);
+            int valid = min(p.in.from.length - start, int64(Tile));
             Key keys[items];
-            p.in.template read<threads>(keys, input + start, valid);
+            p.in.template read<threads>(keys, input + start, valid - threadIdx.x, valid == Tile);
             if (t.before_tile)
                 global<Place>(t.before_tile)[(row * t.tiles + tile) * radix + threadIdx.x] = counts[threadIdx.x];
             __syncthreads();
+            if (p.digits.counts_all()) {
 #pragma unroll
-            for (int i = 0; i < items; i++)
-                if (i * threads < valid && p.digits.counts(keys[i], pivot))
-                    atomicAdd(&counts[p.digits.digit(keys[i], pivot)], 1u);
+                for (int i = 0; i < items; i++) atomicAdd(&counts[p.digits.digit(keys[i], pivot)], 1u);
+            } else {
+#pragma unroll
+                for (int i = 0; i < items; i++)
+                    if (p.digits.counts(keys[i], pivot)) atomicAdd(&counts[p.digits.digit(keys[i], pivot)], 1u);
+            }
             __syncthreads();
         }
         global<Place>(t.in_span)[int64(blockIdx.x) * radix + threadIdx.x] = counts[threadIdx.x];
@@ -185,11 +231,8 @@ struct Scatter {
     static uint32 lanes_with(uint32 digit) {
         uint32 lanes = ~0u;
 #pragma unroll
-        for (int bit = 0; bit < Digits::bits; bit++) {
-            bool is_set = digit & 1 << bit;
-            uint32 votes = __ballot_sync(~0u, is_set);
-            lanes &= is_set ? votes : ~votes;
-        }
+        for (int bit = 0; bit < Digits::bits; bit += 2)
+            lanes = all_three(lanes, lanes_that_agree(digit & 1 << bit), lanes_that_agree(digit & 2 << bit));
         return lanes;
     }
 
@@ -236,20 +279,23 @@ struct Scatter {
         return start;
     }
 
+    // The padding of a last tile goes past the end of the row, so it is not kept.
     template <bool Values, class Index>
-    static void write(const Params& p, const E* ordered, const Place* moves, int64 row, int valid, Key pivot) {
-        Raw* keys = global<Raw>(p.to_keys) + row * p.kept;
-        Index* places = global<Index>(p.to_places) + row * p.kept;
-        const Raw* original = Values ? p.original.row(row) : nullptr;
+    static void write(const Params& p, const E* ordered, const Place* moves, int64 row, Key pivot) {
+        Raw* keys = settled(global<Raw>(p.to_keys) + row * p.kept);
+        Index* places = settled(global<Index>(p.to_places) + row * p.kept);
+        const Raw* original = Values ? settled(p.original.row(row)) : nullptr;
+        Place kept = p.kept, keys_kept = p.to_keys ? kept : 0;
 #pragma unroll
         for (int i = 0; i < Items; i++) {
-            int at = i * Threads + threadIdx.x;
-            E entry = ordered[at];
-            Place to = moves[p.digits.digit(entry.key(), pivot)] + at;
-            if (at >= valid || to >= Place(p.kept)) continue;
-            places[to] = entry.place();
-            if constexpr (!Values) keys[to] = entry.key();
-            else if (p.to_keys) keys[to] = p.original.keys.value(entry.key(), original + entry.place());
+            E entry = ordered[i * Threads + threadIdx.x];
+            Place to = moves[p.digits.digit(entry.key(), pivot)] + i * Threads + threadIdx.x;
+            if (to < kept) places[to] = entry.place();
+            if constexpr (Values) {
+                if (to < keys_kept) keys[to] = p.original.keys.value(entry.key(), original + entry.place());
+            } else {
+                if (to < kept) keys[to] = entry.key();
+            }
         }
     }
 
@@ -267,7 +313,7 @@ struct Scatter {
         if constexpr (same<Digits, BySide>) pivot = global<Pivot>(p.digits.pivots)[row].key;
 
         Key keys[Items];
-        p.in.template read<32>(keys, p.in.from.row(row) + start + first, valid - first);
+        p.in.template read<32>(keys, p.in.from.row(row) + start + first, valid - first, valid == tile_size);
 #pragma unroll
         for (int i = 0; i < radix / 32; i++) own[i * 32 + lane] = 0;
         Place to = destination(p.tables, row, tile);
@@ -276,10 +322,12 @@ struct Scatter {
         for (int i = 0; i < Items; i++) ranks[i] = rank(p.digits.digit(keys[i], pivot), own);
 
         Place places[Items];
-        const Place* given = global<Place>(p.places) + row * length + start + first;
-        int readable = p.places ? valid - first : 0;
+        if (p.places) {
+            read_apart<32>(places, global<Place>(p.places) + row * length + start + first, valid - first, valid == tile_size);
+        } else {
 #pragma unroll
-        for (int i = 0; i < Items; i++) places[i] = i * 32 < readable ? given[i * 32] : Place(start) + first + i * 32;
+            for (int i = 0; i < Items; i++) places[i] = Place(start) + first + i * 32;
+        }
         __syncthreads();
         uint32 from = lay_out(counts);
         if (threadIdx.x < radix) moves[threadIdx.x] = to - from;
@@ -289,9 +337,9 @@ struct Scatter {
             ordered[own[p.digits.digit(keys[i], pivot)] + ranks[i]] = E::of(keys[i], places[i]);
         __syncthreads();
 
-        if constexpr (same<Digits, BySide>) write<true, Place>(p, ordered, moves, row, valid, pivot);
-        else if (p.is_last) write<true, int64>(p, ordered, moves, row, valid, pivot);
-        else write<false, Place>(p, ordered, moves, row, valid, pivot);
+        if constexpr (same<Digits, BySide>) write<true, Place>(p, ordered, moves, row, pivot);
+        else if (p.is_last) write<true, int64>(p, ordered, moves, row, pivot);
+        else write<false, Place>(p, ordered, moves, row, pivot);
     }
 };
 
