@@ -58,6 +58,7 @@ layer_norm = _op(_messages.LayerNorm)
 normalize = _op(_messages.Normalize)
 rms_norm = _op(_messages.RmsNorm)
 softmax = _op(_messages.Softmax)
+sparsemax = _op(_messages.Sparsemax)
 
 # index
 embedding = _op(_messages.Embedding)

@@ -19,6 +19,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     shape,
     solver,
     sort,
+    sparsemax,
     status,
 )
 from kernels_cuda.plan import Builder, Plan, planner

@@ -22,6 +22,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     solver,
     solver_systems,
     sort,
+    sparsemax,
 )
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.graphs import graph_program

@@ -32,6 +32,7 @@ from baracuda_protocol.solver_systems import (
     CholeskySolve, Lstsq, LuSolve, Ormqr, Solve, SolveTriangular,
 )
 from baracuda_protocol.sort import Argsort, Histc, Searchsorted, Sort, Topk
+from baracuda_protocol.sparsemax import Sparsemax
 from baracuda_protocol.views import (
     BroadcastTo, Diagonal, Narrow, Permute, SlidingWindow, Split, Squeeze, Transpose, Unsqueeze,
 )
@@ -47,7 +48,7 @@ __all__ = [
     "Normalize", "Nrm2", "Ones", "Operand", "Ormqr", "Permute", "Pow", "Qr", "Relu", "Remainder",
     "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Rot", "Scal", "Scalar",
     "ScaledDotProductAttention", "ScaledMatmul", "Searchsorted", "Sigmoid", "Silu", "SlidingWindow",
-    "Slogdet", "Softmax", "Solve", "SolveTriangular", "Sort", "Split", "Sqrt", "Squeeze", "Sub",
-    "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk", "Transpose", "Trsm",
-    "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
+    "Slogdet", "Softmax", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt",
+    "Squeeze", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk",
+    "Transpose", "Trsm", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
 ]
