@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from threading import get_ident
 from typing import Any, TypeVar
 
+from baracuda_actor.deferred import Awaited, tensors_of
 from baracuda_actor.host import Host, Poster
 from baracuda_actor.interop import Interop
 from baracuda_actor.jobs import Job, JobCache, Views
@@ -79,7 +80,8 @@ class Dispatcher(Host):
         if writes:
             return request.pack(request.tensors()[:writes])
         results = zip(job.layouts, outputs, strict=True)
-        return request.pack([Tensor(layout, handle, self) for layout, handle in results])
+        tensors = [Tensor(layout, handle, self) for layout, handle in results]
+        return Awaited(request, tensors, route) if job.is_deferred else request.pack(tensors)
 
     async def send(self, request: Request, route: Route | None = None) -> Any:
         if not self.lanes.senders and not request.in_place:
@@ -106,7 +108,7 @@ class Dispatcher(Host):
             with self.deadlines.within(timeout):
                 return await self.ask(request, route, None)
         result = await self.send(request, route)
-        first = result[0] if isinstance(result, tuple) else result
+        first = result if type(result) is Tensor else tensors_of(result)[0]
         tickets = first.handle.pending()
         try:
             await first
@@ -114,7 +116,7 @@ class Dispatcher(Host):
             if tickets and request.views() is None:  # A view's ticket is some other request's.
                 self.lanes.waits.give_up(tickets[0])
             raise
-        return result
+        return await result if type(result) is Awaited else result
 
     def done(self, tensor: Tensor) -> bool:
         if get_ident() == self.lanes.thread:

@@ -47,7 +47,8 @@ class Job:
         self.sizes = tuple(map(storage_size, self.layouts))
         self.programs = programs
         self.route = route
-        is_single = len(self.layouts) == 1 and request.pack([self]) is self
+        self.is_deferred = request.is_deferred()
+        is_single = len(self.layouts) == 1 and not self.is_deferred and request.pack([self]) is self
         is_plain = is_single and type(request).check_scalars is Request.check_scalars
         self.shortcut = (layouts[0], self.sizes, programs, route) if is_plain else None
         """All that the native `Group.shortcut` needs, if there is no more to submitting."""

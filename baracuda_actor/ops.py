@@ -36,16 +36,25 @@ where = _op(_messages.Where)
 
 # shape
 broadcast_to = _op(_messages.BroadcastTo)
+cat = _op(_messages.Cat)
 clone = _op(_messages.Clone)
 contiguous = _op(_messages.Contiguous)
+diag_embed = _op(_messages.DiagEmbed)
 diagonal = _op(_messages.Diagonal)
+flip = _op(_messages.Flip)
 narrow = _op(_messages.Narrow)
+pad = _op(_messages.Pad)
 permute = _op(_messages.Permute)
+repeat = _op(_messages.Repeat)
 reshape = _op(_messages.Reshape)
+roll = _op(_messages.Roll)
 sliding_window = _op(_messages.SlidingWindow)
 split = _op(_messages.Split)
 squeeze = _op(_messages.Squeeze)
+stack = _op(_messages.Stack)
 transpose = _op(_messages.Transpose)
+tril = _op(_messages.Tril)
+triu = _op(_messages.Triu)
 unsqueeze = _op(_messages.Unsqueeze)
 write_slice = _op(_messages.WriteSlice)
 
@@ -63,13 +72,17 @@ sparsemax = _op(_messages.Sparsemax)
 # index
 embedding = _op(_messages.Embedding)
 index_select = _op(_messages.IndexSelect)
+nonzero = _op(_messages.Nonzero)
+one_hot = _op(_messages.OneHot)
 
 # sort
 argsort = _op(_messages.Argsort)
+bincount = _op(_messages.Bincount)
 histc = _op(_messages.Histc)
 searchsorted = _op(_messages.Searchsorted)
 sort = _op(_messages.Sort)
 topk = _op(_messages.Topk)
+unique_consecutive = _op(_messages.UniqueConsecutive)
 
 # blas
 asum = _op(_messages.Asum)

@@ -56,4 +56,4 @@ def _share_elements(first: Operand, second: Operand) -> bool:
 
 
 def with_fields(request: Request, fields: dict[str, Any]) -> Request:
-    return type(request)(**(vars(request) | fields))
+    return type(request)(**(request.as_given() | fields))

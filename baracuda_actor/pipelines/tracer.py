@@ -94,6 +94,7 @@ class Tracer:
         if self._thread != threading.get_ident():
             raise _escaped()
         with naming(request):
+            check_traceable(request)
             views = request.views()
             layouts = [one.checked() for one in (request.infer() if views is None else views)]
         if views is not None:
@@ -157,6 +158,14 @@ def trace_composite(request: Composite) -> Graph:
     examples += [type(getattr(request, name)) for name in names]
     structure = flatten((tuple(range(len(examples))), {}), [])
     return Tracer().trace(function, structure, examples).graph
+
+
+def check_traceable(request: Request) -> None:
+    if request.is_deferred():
+        raise InvalidRequestError(
+            "the shape of its result depends on the data, but a pipeline's shapes are fixed when "
+            "it is traced; await it outside the pipeline"
+        )
 
 
 def view_of(base: Operand, layout: Layout) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Generator, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from baracuda_actor.deadline import Deadlines
+from baracuda_actor.deferred import Awaited, tensors_of
 from baracuda_actor.host import Host, Poster
 from baracuda_actor.jobs import Views
 from baracuda_actor.loops import Loop
@@ -116,6 +117,8 @@ class Link(Host):
         written = handles[: request.writes()]
         actor = None if route is None else ACTORS[route.home_first]
         results = self.call(op.routine, handles, scalars, op.layouts, written, actor)
+        if request.is_deferred():
+            return Awaited(request, results, route)
         return request.pack(request.tensors()[: len(written)] if written else results)
 
     def _define(self, key: Hashable, request: Request) -> _Op | Views:
@@ -187,7 +190,7 @@ class Link(Host):
             with self.deadlines.within(timeout):
                 return await self.ask(request, route, None)
         result = await self.send(request, route)
-        first, *others = result if isinstance(result, tuple) else [result]
+        first, *others = tensors_of(result)
         written = first.handle.block.written
         try:
             await self._ready(first)
@@ -197,7 +200,7 @@ class Link(Host):
             raise
         for other in others:
             other.handle.block.known_good = max(other.handle.block.known_good, written)
-        return result
+        return await result if type(result) is Awaited else result
 
     def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
         return self._ready(tensor).__await__()

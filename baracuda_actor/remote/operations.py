@@ -66,7 +66,7 @@ class _Kernel(Model):
 def encode_op(request: Request, write: WriteOperand) -> dict[str, Json]:
     if built_in_messages().get(request.op_name()) is type(request):
         return encode_request(request, write)
-    fields = {name: encode_value(value, write) for name, value in vars(request).items()}
+    fields = {name: encode_value(value, write) for name, value in request.as_given().items()}
     if not isinstance(request, Expression | SourceOp):
         return {"op": _name_of(type(request)), "fields": fields}
     with naming(request):

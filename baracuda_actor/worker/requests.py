@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor._lane import Handle
+from baracuda_actor.deferred import tensors_of
 from baracuda_actor.remote.channel import Parcel
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import ACTORS, Route
@@ -182,7 +183,7 @@ class Requests:
             handles = self._premises.refuse(refusal_of(error), len(made), target)
             made = [(ANYWHERE, 0)] * len(made)
         else:
-            handles = [x.handle for x in (results if isinstance(results, tuple) else [results])]
+            handles = [x.handle for x in tensors_of(results)]
         for number, (handle, (extent, size)) in enumerate(zip(handles, made, strict=False), first):
             holdings.add(number, handle, extent, size)
         self._ledger.add(handles[0] if made else target)

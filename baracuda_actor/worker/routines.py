@@ -31,7 +31,7 @@ class Routine(NamedTuple):
     results: list[tuple[range, int]]
     """The extent of each, and its size."""
     run: Callable[[list[Tensor], list[complex], Route | None], Any]
-    """Gives a tensor or a tuple of them."""
+    """Gives what `submit` does."""
     writes: int = 0
 
     @classmethod

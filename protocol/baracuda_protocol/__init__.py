@@ -7,6 +7,7 @@ from baracuda_protocol.blas import Geam, Gemm, Gemv, Ger, Linear, Matmul, Scaled
 from baracuda_protocol.blas_vectors import (
     Asum, Axpy, Copy, Dot, Iamax, Iamin, Nrm2, Rot, Scal, Swap,
 )
+from baracuda_protocol.counting import Bincount, OneHot
 from baracuda_protocol.elementwise import (
     Abs, Add, Cast, Div, Eq, Exp, FloorDivide, Ge, Gelu, Gt, Le, Lt, Maximum, Minimum, Mul, Ne, Neg,
     Pow, Relu, Remainder, Sigmoid, Silu, Sqrt, Sub, Tanh, Where,
@@ -22,9 +23,12 @@ from baracuda_protocol.norm import LayerNorm, Normalize, RmsNorm, Softmax
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.reduce import Mean, Sum
 from baracuda_protocol.request import Request, message
+from baracuda_protocol.selection import Nonzero, UniqueConsecutive
 from baracuda_protocol.shape import (
     Arange, Clone, Contiguous, Empty, Eye, Full, Linspace, Ones, Reshape, Zeros,
 )
+from baracuda_protocol.shape_joins import Cat, Stack
+from baracuda_protocol.shape_moves import DiagEmbed, Flip, Pad, Repeat, Roll, Tril, Triu
 from baracuda_protocol.solver import (
     Cholesky, Eig, Eigh, Eigvalsh, Geqrf, Inv, LuFactor, Qr, Slogdet, Svd, SvdTruncated, Svdvals,
 )
@@ -38,17 +42,18 @@ from baracuda_protocol.views import (
 )
 
 __all__ = [
-    "Abs", "Add", "Arange", "Argsort", "Asum", "Axpy", "BroadcastTo", "Cast", "Cholesky",
-    "CholeskySolve", "Clone", "Contiguous", "Copy", "Diagonal", "Div", "Dot", "Eig", "Eigh",
-    "Eigvalsh", "Embedding", "Empty", "Eq", "Exp", "Eye", "Fft", "Fft2", "Fftn", "Fftshift",
-    "FloorDivide", "Full", "Ge", "Geam", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Gt", "Histc",
-    "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "IndexSelect", "Int", "Inv", "Irfft",
-    "Irfft2", "Irfftn", "LayerNorm", "Layout", "Le", "Linear", "Linspace", "Lstsq", "Lt",
-    "LuFactor", "LuSolve", "Matmul", "Maximum", "Mean", "Minimum", "Mul", "Narrow", "Ne", "Neg",
-    "Normalize", "Nrm2", "Ones", "Operand", "Ormqr", "Permute", "Pow", "Qr", "Relu", "Remainder",
-    "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Rot", "Scal", "Scalar",
-    "ScaledDotProductAttention", "ScaledMatmul", "Searchsorted", "Sigmoid", "Silu", "SlidingWindow",
-    "Slogdet", "Softmax", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt",
-    "Squeeze", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk",
-    "Transpose", "Trsm", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
+    "Abs", "Add", "Arange", "Argsort", "Asum", "Axpy", "Bincount", "BroadcastTo", "Cast", "Cat",
+    "Cholesky", "CholeskySolve", "Clone", "Contiguous", "Copy", "DiagEmbed", "Diagonal", "Div",
+    "Dot", "Eig", "Eigh", "Eigvalsh", "Embedding", "Empty", "Eq", "Exp", "Eye", "Fft", "Fft2",
+    "Fftn", "Fftshift", "Flip", "FloorDivide", "Full", "Ge", "Geam", "Gelu", "Gemm", "Gemv",
+    "Geqrf", "Ger", "Gt", "Histc", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift",
+    "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "LayerNorm", "Layout", "Le", "Linear",
+    "Linspace", "Lstsq", "Lt", "LuFactor", "LuSolve", "Matmul", "Maximum", "Mean", "Minimum", "Mul",
+    "Narrow", "Ne", "Neg", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr",
+    "Pad", "Permute", "Pow", "Qr", "Relu", "Remainder", "Repeat", "Request", "Reshape", "Rfft",
+    "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rot", "Scal", "Scalar", "ScaledDotProductAttention",
+    "ScaledMatmul", "Searchsorted", "Sigmoid", "Silu", "SlidingWindow", "Slogdet", "Softmax",
+    "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Squeeze", "Stack", "Sub",
+    "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk", "Transpose", "Tril",
+    "Triu", "Trsm", "UniqueConsecutive", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
 ]

@@ -55,7 +55,7 @@ def encode_request(request: Request, write: WriteOperand) -> dict[str, Json]:
             f"`{name}` is not a built-in op; users' own kernels, messages and Python functions "
             "are code, which is never stored"
         )
-    fields = {key: encode_value(value, write) for key, value in vars(request).items()}
+    fields = {key: encode_value(value, write) for key, value in request.as_given().items()}
     defaults = _defaults(name)
     # As text, 1 differs from True.
     given = {key: value for key, value in fields.items() if repr(value) != defaults.get(key)}

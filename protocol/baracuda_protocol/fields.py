@@ -1,6 +1,7 @@
 """The types of message fields. They take NumPy's scalars as well as Python's, but never text."""
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
@@ -51,6 +52,15 @@ def as_number(value: Any) -> complex:
     raise ValueError(f"expected a number, not {type(value).__name__}")
 
 
+def _tensors(value: Any) -> tuple[Operand, ...]:
+    if not isinstance(value, tuple | list):
+        raise ValueError(f"expected a list or a tuple of Tensors, not {type(value).__name__}")
+    for item in value:
+        if not isinstance(item, Operand):
+            raise ValueError(f"expected only Tensors, not {type(item).__name__}")
+    return tuple(value)
+
+
 def as_dtype(value: Any) -> dtypes.DType:
     """The dtype for a name, or for anything else that `numpy.dtype` takes."""
     if isinstance(value, str) and value in dtypes.STORABLE:
@@ -81,6 +91,7 @@ def _tensor_or_number(source: Any, handler: Any) -> CoreSchema:
 
 Int: TypeAlias = Annotated[int, PlainValidator(_integer)]
 Scalar: TypeAlias = Annotated[complex, PlainValidator(as_number), PerCall]
+Tensors: TypeAlias = Annotated[Sequence[Operand], PlainValidator(_tensors)]
 Value: TypeAlias = Annotated[Operand | complex, GetPydanticSchema(_tensor_or_number), PerCall]
 
 # Callers may pass more than a field ends up holding, and one annotation must serve for both.

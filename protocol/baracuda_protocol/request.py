@@ -59,6 +59,14 @@ class Request:
         """The error that a kernel reported by setting its status word."""
         raise NotImplementedError
 
+    def is_deferred(self) -> bool:
+        """Whether the shape of its result depends on the values of its tensors."""
+        return False
+
+    def as_given(self) -> dict[str, Any]:
+        """Its fields, as its constructor takes them."""
+        return vars(self)
+
     def tensors(self) -> list[Operand]:
         return [value for value in vars(self).values() if isinstance(value, Operand)]
 

@@ -20,11 +20,13 @@ pytestmark = pytest.mark.timeout(300)
 @pytest.fixture(scope="module")
 def kernels():
     """Runs the samples on a CPU service that plans each request for CUDA, and computes nothing."""
-    found = set()
+    found, plan_for_cpu = set(), CpuBackend.plan
 
     def plan(self, request, results):
         for is_hopper in (False, True):
             found.update(planning.plan(request, results, is_hopper).kernels())
+        if request.is_deferred():  # Its result decides what is planned next.
+            return plan_for_cpu(self, request, results)
         return lambda lane: ba._lane.Program(request, lambda pointers, values: None)
 
     async def submit_all():

@@ -10,7 +10,7 @@ from tests.ops.inputs import Input
 
 @dataclass(frozen=True)
 class Sample:
-    """One call. Arguments that are `Input`s become tensors, and a dtype goes in `dtype=`."""
+    """One call. `Input`s become tensors, in a list too, and a dtype goes in `dtype=`."""
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -22,19 +22,23 @@ class Sample:
 
     def __str__(self):
         keywords = (f"{name}={value}" for name, value in self.kwargs.items())
-        return f"{self.op}({','.join([*map(str, self.args), *keywords])})".replace(" ", "")
+        return f"{self.op}({','.join([*map(_spelled, self.args), *keywords])})".replace(" ", "")
 
     def inputs(self):
-        return [value for value in (*self.args, *self.kwargs.values()) if isinstance(value, Input)]
+        values = (*self.args, *self.kwargs.values())
+        items = (item for one in values for item in (one if isinstance(one, list) else [one]))
+        return [item for item in items if isinstance(item, Input)]
 
     def bind(self, tensors):
         """The arguments, with these in place of the inputs."""
         tensors = iter(tensors)
-        args = [next(tensors) if isinstance(value, Input) else value for value in self.args]
-        return args, {
-            name: next(tensors) if isinstance(value, Input) else value
-            for name, value in self.kwargs.items()
-        }
+
+        def bound(value):
+            if isinstance(value, list):
+                return list(map(bound, value))
+            return next(tensors) if isinstance(value, Input) else value
+
+        return bound(list(self.args)), {name: bound(value) for name, value in self.kwargs.items()}
 
     def unwidened(self):
         """Compared with PyTorch in the sample's own dtypes, since their rounding is the point."""
@@ -47,6 +51,13 @@ class Sample:
     def raises(self, cause, error=InvalidRequestError):
         """We raise, whatever PyTorch does."""
         return replace(self, error=error, cause=cause)
+
+
+def _spelled(value):
+    if not isinstance(value, list):
+        return str(value)
+    rest = [f"{len(value) - 4}_more"] if len(value) > 4 else []
+    return f"[{','.join([*map(str, value[:4]), *rest])}]"
 
 
 def call(*args, **kwargs):
@@ -83,6 +94,8 @@ class Op:
     """Whether PyTorch may give a view of the input."""
     writes: Sequence[int] = ()
     """The places, among its tensors, of those that it writes and gives."""
+    is_awaited: Callable = lambda sample: False
+    """Whether the shape of that sample's result depends on the data."""
 
     def __post_init__(self):
         object.__setattr__(self, "extra", tuple(self.extra))

@@ -45,9 +45,10 @@ def views_of(sample, storages):
 
 
 async def run(gpu, sample):
-    """Uploads a sample's inputs and submits it, without waiting for the result."""
+    """Uploads a sample's inputs and submits it. It waits only if the result has no shape yet."""
     arrays = arrays_of(sample)
     storages = [await gpu.upload(array) for array in arrays]
     args, kwargs = sample.bind(views_of(sample, storages))
     function = getattr(ops, sample.op, None) or getattr(gpu, sample.op)
-    return Run(arrays, storages, function(*args, **kwargs))
+    result = function(*args, **kwargs)
+    return Run(arrays, storages, await result if OPS[sample.op].is_awaited(sample) else result)

@@ -12,7 +12,9 @@ from baracuda_actor import InvalidRequestError, Tensor, ops
 from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
+from baracuda_protocol.counting import FillBins
 from baracuda_protocol.index import AssignAt, Select
+from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
 from tests.ops.table import OPS, arrays_of, views_of
 
@@ -72,7 +74,8 @@ def test_every_sample_round_trips(op):
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     others = {kind.op_name() for kind in (*WRITES, Subscript, Select, AssignAt)}
-    assert set(encoding.built_in_messages()) == set(OPS) | others
+    second_steps = {FillBins.op_name(), MarkedIndices.op_name()}
+    assert set(encoding.built_in_messages()) == set(OPS) | others | second_steps
 
 
 def test_writes_and_indexing_round_trip():

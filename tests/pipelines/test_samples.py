@@ -1,9 +1,9 @@
-"""Every op gives, inside a pipeline, what it gives alone."""
+"""Every op gives, inside a pipeline, what it gives alone, unless the data decides its shape."""
 
 import numpy as np
 import pytest
 
-from baracuda_actor import ops
+from baracuda_actor import InvalidRequestError, ops
 from baracuda_protocol.layout import Layout
 from tests.ops.table import OPS, run, views_of
 
@@ -25,7 +25,11 @@ def as_list(result):
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 async def test_an_op_in_a_pipeline_equals_the_op_alone(gpu, op):
     for sample in chosen(op):
-        await check(gpu, sample)
+        if op.is_awaited(sample):
+            with pytest.raises(InvalidRequestError, match=f"{op.name}: .* depends on the data"):
+                await check(gpu, sample)
+        else:
+            await check(gpu, sample)
 
 
 async def check(gpu, sample):

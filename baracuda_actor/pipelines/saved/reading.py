@@ -11,7 +11,7 @@ from baracuda_actor.pipelines.saved.schema import (
     SavedTensor,
     parse_tensor,
 )
-from baracuda_actor.pipelines.tracer import NUMBER_DTYPES
+from baracuda_actor.pipelines.tracer import NUMBER_DTYPES, check_traceable
 from baracuda_actor.pipelines.trees import CONSTANTS, FLAGS, Structure, flatten
 from baracuda_protocol import Cast, Request, dtypes
 from baracuda_protocol.elementwise import Pointwise, is_tensor
@@ -63,6 +63,7 @@ def _node(saved: SavedNode, storages: "_Storages", decode: Decode) -> Node:
 
 
 def _result_layouts(request: Request) -> list[Layout]:
+    check_traceable(request)
     if request.views() is not None:
         raise InvalidRequestError("a view cannot be a node")
     # Tracing would widen such an op, and so change its result. A trace holds the widened one.
