@@ -71,9 +71,15 @@ sparsemax = _op(_messages.Sparsemax)
 
 # index
 embedding = _op(_messages.Embedding)
+embedding_bag = _op(_messages.EmbeddingBag)
+gather = _op(_messages.Gather)
+index_add = _op(_messages.IndexAdd)
 index_select = _op(_messages.IndexSelect)
 nonzero = _op(_messages.Nonzero)
 one_hot = _op(_messages.OneHot)
+scatter = _op(_messages.Scatter)
+scatter_add = _op(_messages.ScatterAdd)
+segment_reduce = _op(_messages.SegmentReduce)
 
 # sort
 argsort = _op(_messages.Argsort)

@@ -1,62 +1,63 @@
-"""Plans the index family."""
+"""Plans gathers, subscripts that hold tensors, and writes at a start that lies on the device."""
 
-from baracuda_protocol import Embedding, IndexSelect, WriteSlice, dtypes
+from math import gcd
+
+from baracuda_protocol import Embedding, Gather, IndexSelect, WriteSlice, dtypes
 from baracuda_protocol.index import AssignAt, Select
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from kernels_cuda.calls import Word
-from kernels_cuda.geometry import (
-    ceil_div,
-    coalesced,
-    index_type,
-    is_packable,
-    joined,
-    pack_width,
-)
+from kernels_cuda.geometry import coalesced
+from kernels_cuda.index_keyed import Keys, put_in_order, take, with_dims
 from kernels_cuda.kernel import template
-from kernels_cuda.map import THREADS, as_bits, copy_into, for_copying, mapping_of
-from kernels_cuda.plan import Buffer, Builder, planner
+from kernels_cuda.map import THREADS, copy_into, for_copying, map_into, mapping_of
+from kernels_cuda.plan import Buffer, Builder, Constant, planner
 from kernels_cuda.source import Input, Rounded, Source
 
 
 @planner.register
 def _embedding(request: Embedding, builder: Builder) -> None:
-    _gather(builder, builder.tensor(request.weight), 0, builder.tensor(request.input))
+    table, index = builder.tensor(request.weight), builder.tensor(request.input)
+    take(builder, builder.results[0], table, Keys.of_slices(builder, index, table, 0))
+
+
+@planner.register(IndexSelect)
+@planner.register(Gather)
+def _along_dim(request: IndexSelect | Gather, builder: Builder) -> None:
+    table, index = with_dims(builder.tensor(request.input)), builder.tensor(request.index)
+    spread = Keys.of_elements if isinstance(request, Gather) else Keys.of_slices
+    take(builder, builder.results[0], table, spread(builder, index, table, request.axis()))
 
 
 @planner.register
-def _index_select(request: IndexSelect, builder: Builder) -> None:
-    table, keys = builder.tensor(request.input), builder.tensor(request.index)
-    table = table if request.input.ndim else table.view(table.layout.insert(0))
-    _gather(builder, table, request.axis(), keys, wraps=isinstance(request, Select))
+def _select(request: Select, builder: Builder) -> None:
+    take(builder, builder.results[0], *_subscript(request, builder, builder.tensor(request.input)))
 
 
-def _gather(builder: Builder, table: Buffer, dim: int, keys: Buffer, wraps: bool = False) -> None:
-    """The result has the dimensions of `keys` in place of the table's `dim`."""
-    table, (out,) = as_bits(table), builder.results
-    places, first = coalesced(*_spread(keys.layout, table.layout, dim))
-    *outer, columns = first.shape
-    step, width = table.layout.strides[dim], pack_width(table.dtype)
-    every_slice = joined(table.layout.take([dim]), first)
-    if places.strides[-1] or columns % width or not is_packable(every_slice, width):
-        width = 1
-    packs = out.layout.size // width
-    words: list[Word] = [packs, table.layout.shape[dim], step, *outer, columns // width]
-    words += [keys.pointer, *places.strides, table.pointer, *first.strides]
-    words += [out.pointer, builder.status()]
-    mapping = (first.ndim, width, index_type(places, first))
-    struct = template("Gather", table.dtype, keys.dtype, wraps, *mapping)
-    builder.launch(["index.cuh"], struct, words, blocks=ceil_div(packs, THREADS), threads=THREADS)
+def _subscript(request: Select | AssignAt, builder: Builder, table: Buffer) -> tuple[Buffer, Keys]:
+    """The table with one indexed dimension, and the keys for that."""
+    index, axes = builder.tensor(request.index), request.axes()
+    if not request.stacked:
+        return table, Keys.of_slices(builder, index, table, axes.start)._replace(wraps=True)
+    # Several dimensions act as one, which has a slice at each offset that they might reach.
+    indexed = table.layout.take(axes)
+    (lowest, end), step = indexed.reach(), gcd(*indexed.strides) or 1
+    rest = table.layout.take([d for d in range(table.layout.ndim) if d not in axes])
+    merged = rest._replace(offset=lowest).insert(axes.start, (end - 1 - lowest) // step + 1, step)
+    folded = _folded(builder, index, indexed, (indexed.offset - lowest) // step, step)
+    keys = Keys.of_slices(builder, folded, table.view(merged), axes.start)
+    # Folding has reported any bad index, as it was given.
+    return table.view(merged), keys._replace(status=builder.scratch((), "int64").pointer)
 
 
-def _spread(keys: Layout, table: Layout, dim: int) -> tuple[Layout, Layout]:
-    """The keys, and the first slice of the table, each repeated to the shape of the result."""
-    shape = (*table.shape[:dim], *keys.shape, *table.shape[dim + 1 :])
-    before, after = table.strides[:dim], table.strides[dim + 1 :]
-    return (
-        keys._replace(shape=shape, strides=(0,) * len(before) + keys.strides + (0,) * len(after)),
-        table._replace(shape=shape, strides=before + (0,) * keys.ndim + after),
-    )
+def _folded(builder: Builder, stack: Buffer, indexed: Layout, origin: int, step: int) -> Buffer:
+    wide = dtypes.named("int64")
+    inputs: list[Input] = [Constant((builder.status(), 0), wide, wide), Constant.of(origin, wide)]
+    for k, (size, stride) in enumerate(zip(indexed.shape, indexed.strides, strict=True)):
+        own = stack.view(stack.layout.narrow(0, k, 1).take(range(1, stack.layout.ndim)))
+        inputs += [Rounded(own, wide), Constant.of(size, wide), Constant.of(stride // step, wide)]
+    folded = builder.scratch(stack.layout.shape[1:], wide)
+    map_into(builder, folded, "FoldIndices", inputs, header="index.cuh")
+    return folded
 
 
 @planner.register
@@ -78,9 +79,15 @@ def _assign_at(request: AssignAt, builder: Builder) -> None:
         dest, value = for_copying(dest, builder.tensor(request.value))
     else:
         value = builder.scalar("value", dest.dtype)
-    window = dest.view(request.window()._replace(dtype=dest.dtype))
-    moves, starts = dest.layout.take([request.axis()]), _starts(builder, request.index)
-    _write_shifted(builder, window, value, moves, starts, wraps=True)
+    if request.index.ndim:
+        dest, keys = _subscript(request, builder, dest)
+        put_in_order(builder, dest, keys, Source.of("Identity", [value], keys.shape, "index.cuh"))
+        return
+    # One index cannot repeat, and every thread can check it, so one launch does.
+    (axis,), layout = request.axes(), dest.layout
+    window = dest.view(layout.take([d for d in range(layout.ndim) if d != axis]))
+    starts = _starts(builder, request.index)
+    _write_shifted(builder, window, value, layout.take([axis]), starts, wraps=True)
 
 
 def _starts(builder: Builder, start: Operand | int) -> Input:

@@ -15,6 +15,8 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     fft,
     fused,
     index,
+    index_scatter,
+    index_segments,
     norm,
     reduce,
     selection,

@@ -17,6 +17,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     fft,
     fused,
     index,
+    index_scatter,
     norm,
     reduce,
     selection,

@@ -9,35 +9,17 @@ int64 resolved(int64 index, int64 count) {
     return Wraps && index < 0 ? index + count : index;
 }
 
-// Copies the slices of a table that keys name, into a dense output. A thread moves one pack.
-//
-// Keys and table both have the output's shape: the keys repeat along a slice, and the table, which
-// stands at its first slice, repeats along the keys.
-template <class T, class Key, bool Wraps, int Rank, int Width, class Index>
-struct Gather {
-    static constexpr int threads = 256;
-
-    struct Params {
-        int64 packs, slices, step;
-        int64 sizes[Rank];  // The last counts packs.
-        Strided<Rank> keys, table;
-        int64 output, status;
-    };
-
-    static void run(const Params& p) {
-        Index place = Index(blockIdx.x) * threads + threadIdx.x;
-        if (place >= Index(p.packs)) return;
-        Site<Rank, Index> site(place, p.sizes);
-        site.at[Rank - 1] *= Width;
-        int64 key = load<Key>(p.keys.base, site.offset(p.keys.strides))[0];
-        int64 slice = resolved<Wraps>(key, p.slices);
-        if (slice < 0 || slice >= p.slices) {
-            // The status lies on the host, so a row that shares a key reports it just once.
-            if (site.at[Rank - 1] == 0 || p.keys.strides[Rank - 1]) report(p.status, key);
-            slice = 0;
+// Gives the sum of indices times strides, so that several indices act as one. A bad one gives -1.
+struct FoldIndices {
+    template <class... Rest>
+    int64 operator()(int64 status, int64 total, int64 index, int64 size, int64 stride, Rest... rest) const {
+        int64 place = resolved<true>(index, size);
+        if (place < 0 || place >= size) {
+            report(status, index);
+            return -1;
         }
-        int64 offset = slice * p.step + site.offset(p.table.strides);
-        store(p.output, place * Width, load<T, Width>(p.table.base, offset));
+        if constexpr (sizeof...(rest) > 0) return (*this)(status, total + place * stride, rest...);
+        else return total + place * stride;
     }
 };
 

@@ -17,7 +17,9 @@ from baracuda_protocol.fft import (
     Rfftn,
 )
 from baracuda_protocol.fields import Int, Scalar
-from baracuda_protocol.index import Embedding, IndexSelect, WriteSlice
+from baracuda_protocol.index import Embedding, Gather, IndexSelect, WriteSlice
+from baracuda_protocol.index_scatter import IndexAdd, Scatter, ScatterAdd
+from baracuda_protocol.index_segments import EmbeddingBag, SegmentReduce
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.norm import LayerNorm, Normalize, RmsNorm, Softmax
 from baracuda_protocol.operand import Operand
@@ -44,15 +46,16 @@ from baracuda_protocol.views import (
 __all__ = [
     "Abs", "Add", "Arange", "Argsort", "Asum", "Axpy", "Bincount", "BroadcastTo", "Cast", "Cat",
     "Cholesky", "CholeskySolve", "Clone", "Contiguous", "Copy", "DiagEmbed", "Diagonal", "Div",
-    "Dot", "Eig", "Eigh", "Eigvalsh", "Embedding", "Empty", "Eq", "Exp", "Eye", "Fft", "Fft2",
-    "Fftn", "Fftshift", "Flip", "FloorDivide", "Full", "Ge", "Geam", "Gelu", "Gemm", "Gemv",
-    "Geqrf", "Ger", "Gt", "Histc", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift",
-    "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "LayerNorm", "Layout", "Le", "Linear",
-    "Linspace", "Lstsq", "Lt", "LuFactor", "LuSolve", "Matmul", "Maximum", "Mean", "Minimum", "Mul",
-    "Narrow", "Ne", "Neg", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr",
-    "Pad", "Permute", "Pow", "Qr", "Relu", "Remainder", "Repeat", "Request", "Reshape", "Rfft",
-    "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rot", "Scal", "Scalar", "ScaledDotProductAttention",
-    "ScaledMatmul", "Searchsorted", "Sigmoid", "Silu", "SlidingWindow", "Slogdet", "Softmax",
+    "Dot", "Eig", "Eigh", "Eigvalsh", "Embedding", "EmbeddingBag", "Empty", "Eq", "Exp", "Eye",
+    "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "FloorDivide", "Full", "Gather", "Ge", "Geam",
+    "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Gt", "Histc", "Iamax", "Iamin", "Ifft", "Ifft2",
+    "Ifftn", "Ifftshift", "IndexAdd", "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn",
+    "LayerNorm", "Layout", "Le", "Linear", "Linspace", "Lstsq", "Lt", "LuFactor", "LuSolve",
+    "Matmul", "Maximum", "Mean", "Minimum", "Mul", "Narrow", "Ne", "Neg", "Nonzero", "Normalize",
+    "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Qr", "Relu",
+    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rot",
+    "Scal", "Scalar", "ScaledDotProductAttention", "ScaledMatmul", "Scatter", "ScatterAdd",
+    "Searchsorted", "SegmentReduce", "Sigmoid", "Silu", "SlidingWindow", "Slogdet", "Softmax",
     "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Squeeze", "Stack", "Sub",
     "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk", "Transpose", "Tril",
     "Triu", "Trsm", "UniqueConsecutive", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",

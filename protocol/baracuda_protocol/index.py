@@ -18,13 +18,42 @@ from baracuda_protocol.request import Request, message
 from baracuda_protocol.shape import check_fits
 
 
+def refuse_options(request: Request, **defaults: object) -> None:
+    for name, default in defaults.items():
+        if getattr(request, name) is not default:
+            raise InvalidRequestError(f"{name} is not supported")
+
+
 @message
-class Embedding(Request):
-    """The rows of `weight` that `input` names. As in PyTorch, `padding_idx` changes no value."""
+class Lookup(Request):
+    """The values of `input` are rows of the matrix `weight`."""
 
     family = "index"
     input: Operand
     weight: Operand
+
+    def check_table(self, padding_idx: int | None) -> None:
+        dtypes.require(self.input.dtype, dtypes.INDICES, "input")
+        dtypes.require(self.weight.dtype, dtypes.FLOATS, "weight")
+        if self.weight.ndim != 2:
+            raise InvalidRequestError(f"weight must be a matrix, not of shape {self.weight.shape}")
+        refuse_options(self, max_norm=None, scale_grad_by_freq=False, sparse=False)
+        rows = self.weight.shape[0]
+        if padding_idx is not None and not -rows <= padding_idx < rows:
+            raise InvalidRequestError(f"padding_idx {padding_idx} is outside {rows} rows")
+        if rows == 0 and self.input.layout.size:
+            raise IndexOutOfRangeError("weight has no rows")
+
+    def data_error(self, status: int) -> IndexOutOfRangeError:
+        """The status is the index at fault, which cannot be 0."""
+        rows = self.weight.shape[0]
+        return IndexOutOfRangeError(f"{self.op_name()}: index {status} is outside the {rows} rows")
+
+
+@message
+class Embedding(Lookup):
+    """The rows of `weight` that `input` names. As in PyTorch, `padding_idx` changes no value."""
+
     padding_idx: Int | None = None
     max_norm: float | None = None
     norm_type: float = 2.0
@@ -32,29 +61,13 @@ class Embedding(Request):
     sparse: bool = False
 
     def infer(self) -> Sequence[Layout]:
-        dtypes.require(self.input.dtype, dtypes.INDICES, "input")
-        dtypes.require(self.weight.dtype, dtypes.FLOATS, "weight")
-        if self.weight.ndim != 2:
-            raise InvalidRequestError(f"weight must be a matrix, not of shape {self.weight.shape}")
-        for name, default in (("max_norm", None), ("scale_grad_by_freq", False), ("sparse", False)):
-            if getattr(self, name) is not default:
-                raise InvalidRequestError(f"{name} is not supported")
-        rows, width = self.weight.shape
-        if self.padding_idx is not None and not -rows <= self.padding_idx < rows:
-            raise InvalidRequestError(f"padding_idx {self.padding_idx} is outside {rows} rows")
-        if rows == 0 and self.input.layout.size:
-            raise IndexOutOfRangeError("weight has no rows")
-        return [Layout.dense((*self.input.shape, width), self.weight.dtype)]
-
-    def data_error(self, status: int) -> IndexOutOfRangeError:
-        """The status is the index at fault, which cannot be 0."""
-        rows = self.weight.shape[0]
-        return IndexOutOfRangeError(f"embedding: index {status} is outside the {rows} rows")
+        self.check_table(self.padding_idx)
+        return [Layout.dense((*self.input.shape, self.weight.shape[1]), self.weight.dtype)]
 
 
 @message
-class IndexSelect(Request):
-    """The slices of `input` along `dim` that the vector `index` names."""
+class AlongDim(Request):
+    """The values of `index` are places along one dimension of `input`."""
 
     family = "index"
     input: Operand
@@ -67,79 +80,124 @@ class IndexSelect(Request):
     def slices(self) -> int:
         return self.input.shape[self.axis()] if self.input.ndim else 1
 
-    def infer(self) -> Sequence[Layout]:
-        dtypes.require(self.input.dtype, dtypes.ALL, "input")
+    def check_index(self, allowed: frozenset[str]) -> None:
+        dtypes.require(self.input.dtype, allowed, "input")
         dtypes.require(self.index.dtype, dtypes.INDICES, "index")
-        shape, axis, count = self.input.shape, self.axis(), self.index.layout.size
+        if not self.slices() and self.index.layout.size:
+            raise IndexOutOfRangeError(f"dim {self.dim} is empty")
+
+    def selected_shape(self) -> Shape:
+        """That of the slices which a vector of indices names."""
+        shape, count = self.input.shape, self.index.layout.size
         if self.index.ndim > 1:
             raise InvalidRequestError(f"index must be a vector, not of shape {self.index.shape}")
         if not shape and count != 1:
             raise InvalidRequestError(f"a 0-d input takes one index, not {count}")
-        if count and not self.slices():
-            raise IndexOutOfRangeError(f"dim {self.dim} is empty")
-        shape = tuple(count if d == axis else size for d, size in enumerate(shape))
-        return [Layout.dense(shape, self.input.dtype)]
+        return tuple(count if d == self.axis() else size for d, size in enumerate(shape))
+
+    def check_within(self, name: str, but_for: int | None = None) -> None:
+        """Refuses an index that reaches past the tensor in a field, outside one dimension."""
+        given = getattr(self, name).shape
+        own, other = self.index.shape or (1,), given or (1,)
+        fits = len(own) == len(other) and all(
+            d == but_for or own[d] <= other[d] for d in range(len(own))
+        )
+        if self.index.layout.size and not fits:
+            raise InvalidRequestError(
+                f"an index of shape {self.index.shape} does not lie within {name}, of shape {given}"
+            )
 
     def data_error(self, status: int) -> IndexOutOfRangeError:
-        return _outside(self, status, self.slices())
+        return outside(self, status, self.slices())
 
 
-class Select(IndexSelect):
-    """`input[:, index]` for a 0-d `index`: `dim` goes, and a negative index counts from its end."""
+class IndexSelect(AlongDim):
+    """The slices of `input` along `dim` that the vector `index` names."""
 
     def infer(self) -> Sequence[Layout]:
-        _require_single(self.index)
-        (kept,) = super().infer()
-        return [Layout.dense(_without(kept, self.axis()).shape, kept.dtype)]
+        self.check_index(dtypes.ALL)
+        return [Layout.dense(self.selected_shape(), self.input.dtype)]
 
 
 @message
-class AssignAt(Request):
-    """`input[:, index] = value`, for the `index` of a `Select`."""
+class Gather(AlongDim):
+    """For each element of `index`, the element of `input` that it names along `dim`."""
+
+    _: KW_ONLY
+    sparse_grad: bool = False
+
+    def infer(self) -> Sequence[Layout]:
+        refuse_options(self, sparse_grad=False)
+        self.check_index(dtypes.ALL)
+        self.check_within("input", but_for=self.axis())
+        return [Layout.dense(self.index.shape, self.input.dtype)]
+
+
+@message
+class _Subscripted(Request):
+    """Addresses `input` from `dim` on. A negative index counts from the end of its dimension."""
 
     family = "index"
-    in_place = True
     input: Operand
     dim: Int
     index: Operand
-    value: Value
+    _: KW_ONLY
+    stacked: bool = False
+    """Whether `index[k]` is for dimension `dim + k`, as in `input[rows, columns]`."""
 
-    def axis(self) -> int:
-        return resolve_dim(self.dim, self.input.ndim)
+    def axes(self) -> range:
+        first = resolve_dim(self.dim, self.input.ndim)
+        return range(first, first + (self.index.shape[0] if self.stacked else 1))
 
-    def window(self) -> Layout:
-        """The part of `input` that index 0 would write."""
-        return _without(self.input.layout, self.axis())
+    def sizes(self) -> Shape:
+        return self.input.shape[self.axes().start : self.axes().stop]
+
+    def picked_shape(self) -> Shape:
+        shape, axes = self.input.shape, self.axes()
+        return (*shape[: axes.start], *self.index.shape[self.stacked :], *shape[axes.stop :])
 
     def infer(self) -> Sequence[Layout]:
-        _require_single(self.index)
+        dtypes.require(self.index.dtype, dtypes.INDICES, "index")
+        if self.index.ndim < self.stacked or not 0 < len(self.sizes()) == len(self.axes()):
+            raise InvalidRequestError(f"the index does not fit shape {self.input.shape}")
+        if self.index.layout.size and not all(self.sizes()):
+            raise IndexOutOfRangeError(f"dim {self.dim + self.sizes().index(0)} is empty")
+        return [Layout.dense(self.picked_shape(), self.input.dtype).checked()]
+
+    def data_error(self, status: int) -> IndexOutOfRangeError:
+        return outside(self, status, *self.sizes())
+
+
+class Select(_Subscripted):
+    """`input[:, index]`: the dimensions of `index` take the place of `dim`."""
+
+    def infer(self) -> Sequence[Layout]:
+        dtypes.require(self.input.dtype, dtypes.ALL, "input")
+        return super().infer()
+
+
+@message
+class AssignAt(_Subscripted):
+    """`input[:, index] = value`. Where an index is repeated, the last one wins."""
+
+    in_place = True
+    value: Value
+
+    def infer(self) -> Sequence[Layout]:
+        (picked,) = super().infer()
         check_writable(self.input.layout)
-        if not self.input.shape[self.axis()]:
-            raise IndexOutOfRangeError(f"dim {self.dim} is empty")
         if isinstance(self.value, Operand):
-            self.value.layout.broadcast_to(self.window().shape)
+            self.value.layout.broadcast_to(picked.shape)
         return [self.input.layout]
 
     def check_scalars(self) -> None:
         if not isinstance(self.value, Operand):
             check_fits(self.value, self.input.dtype)
 
-    def data_error(self, status: int) -> IndexOutOfRangeError:
-        return _outside(self, status, self.input.shape[self.axis()])
 
-
-def _require_single(index: Operand) -> None:
-    dtypes.require(index.dtype, dtypes.INDICES, "index")
-    if index.ndim:
-        raise InvalidRequestError(f"index must be 0-d, not of shape {index.shape}")
-
-
-def _without(layout: Layout, dim: int) -> Layout:
-    return layout.take([d for d in range(layout.ndim) if d != dim])
-
-
-def _outside(request: Request, status: int, size: int) -> IndexOutOfRangeError:
-    """The status is the index at fault, which cannot be 0."""
+def outside(request: Request, status: int, *sizes: int) -> IndexOutOfRangeError:
+    """The status is the index at fault. It cannot be 0, since empty dimensions are refused."""
+    size = " or ".join(map(str, dict.fromkeys(sizes)))
     return IndexOutOfRangeError(
         f"{request.op_name()}: index {status} is outside a dimension of size {size}"
     )

@@ -96,6 +96,8 @@ class Op:
     """The places, among its tensors, of those that it writes and gives."""
     is_awaited: Callable = lambda sample: False
     """Whether the shape of that sample's result depends on the data."""
+    has_atomics: bool = False
+    """Whether its rounding may vary from run to run."""
 
     def __post_init__(self):
         object.__setattr__(self, "extra", tuple(self.extra))

@@ -5,6 +5,7 @@ import pytest
 
 from baracuda_actor import InvalidRequestError, ops
 from baracuda_protocol.layout import Layout
+from tests.ops import oracle
 from tests.ops.table import OPS, run, views_of
 
 
@@ -49,6 +50,9 @@ async def check(gpu, sample):
         assert type(result) is type(alone.result)
         for ours, theirs in zip(as_list(result), alone.results, strict=True):
             assert ours.layout == Layout.dense(theirs.shape, theirs.dtype)
-            if sample.op != "empty":
+            if (op := OPS[sample.op]).has_atomics:
+                arrays = views_of(sample, alone.arrays)
+                oracle.assert_matches(op, sample, arrays, [await ours.numpy()])
+            elif sample.op != "empty":
                 ours, theirs = [(await x.numpy()).astype(np.complex128) for x in (ours, theirs)]
                 np.testing.assert_array_equal(ours, theirs, err_msg=str(sample))

@@ -72,6 +72,32 @@ def selections():
     yield call(TABLE, 2, ids(3)).refused("dim 2")
 
 
+def gather_basic(dtype):
+    yield call(Input((5, ROWS), dtype), 1, ids(5, 7))
+
+
+def gathers():
+    yield from (call(Input((ROWS, 32), layout=layout), 0, ids(9, 30)) for layout in VIEWS)
+    yield from (call(TABLE, -1, ids(9, 40, layout=layout)) for layout in VIEWS)
+    yield call(Input((3, ROWS, 32)), 1, ids(2, 5, 32, dtype="int32", layout="broadcast_last"))
+    yield call(TABLE, 1, ids(ROWS, 300))
+    yield call(Input(()), 0, given([0, 0], "int64"))
+    yield call(Input((ROWS,)), 0, ids())
+    yield call(TABLE, 0, ids(0))
+    yield from (sample.refused(*why) for sample, *why in bad_indices(lambda x: [TABLE, 0, x]))
+    yield call(TABLE, 0, ids(2, 2), sparse_grad=True).raises("sparse_grad is not supported")
+
+
+def bad_indices(arguments):
+    """Those that `gather` and the scatters refuse alike, for `TABLE` along dimension 0."""
+    for index in (ROWS, -1, 2**32):
+        cause = f"index {index} is outside a dimension of size {ROWS}"
+        yield call(*arguments(given([[0, index]], "int64"))), cause, IndexOutOfRangeError
+    yield call(*arguments(ids(2, 33))), "does not lie within input"
+    yield call(*arguments(ids(2))), "does not lie within input"
+    yield call(*arguments(Input((2, 2)))), "index is float32"
+
+
 def write_slice(dest, src, start, dim=None):
     """PyTorch has no such op, so this spells it as an assignment."""
     corner = torch.zeros(dest.ndim, dtype=torch.int64)
@@ -123,6 +149,7 @@ def bad_writes():
 OPS = [
     Op("embedding", functional.embedding, FLOATS, basic, [*lookups(), *mistakes()]),
     Op("index_select", torch.index_select, ALL, selection_basic, selections()),
+    Op("gather", torch.gather, ALL, gather_basic, gathers()),
     Op(
         "write_slice",
         write_slice,
