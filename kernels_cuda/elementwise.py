@@ -8,7 +8,7 @@ from kernels_cuda.map import map_into
 from kernels_cuda.plan import Builder, planner
 from kernels_cuda.source import Input, Rounded
 
-_COARSE = frozenset({"Sigmoid", "Silu", "Tanh"})
+_COARSE = frozenset({"Exp", "Geglu", "Gelu", "GeluTanh", "Sigmoid", "Silu", "Swiglu", "Tanh"})
 
 
 @planner.register

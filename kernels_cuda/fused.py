@@ -18,7 +18,10 @@ from kernels_cuda.reduce import reduce
 from kernels_cuda.source import Source
 
 _NAMED_STEPS = 6
-_SELECTING = frozenset({"Identity", "Assign", "Neg", "Abs", "Relu", "Maximum", "Minimum", "Where"})
+_SELECTING = frozenset(
+    {"Identity", "Assign", "Neg", "Abs", "Relu", "Where", "MaskedFill", "Copysign"}
+)
+_SELECTING |= {"Maximum", "Minimum", "Fmax", "Fmin", "Clamp"}
 """Functions that give 0 or an argument, up to its sign, which needs no more rounding."""
 
 

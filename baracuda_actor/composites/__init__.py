@@ -2,6 +2,7 @@
 
 from baracuda_actor.composites import (  # noqa: F401 - importing a family registers its bodies
     blas,
+    elementwise,
     norm,
     solver,
 )

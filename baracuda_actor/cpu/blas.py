@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.cpu.arrays import convert, values, widened
-from baracuda_actor.cpu.elementwise import FUNCTIONS, apply, array_of
+from baracuda_actor.cpu.elementwise import apply, array_of
+from baracuda_actor.cpu.functors import FUNCTIONS
 from baracuda_actor.cpu.twin import prepared, twin
 from baracuda_actor.staging import Array
 from baracuda_protocol import Asum, Dot, Ger, Linear, Matmul, Nrm2, ScaledMatmul, dtypes

@@ -44,7 +44,13 @@ template <class T> T taxicab(Complex<T> z) { return fabs(z.re) + fabs(z.im); }
 template <class T> T largest_part(Complex<T> z) { return fmax(fabs(z.re), fabs(z.im)); }
 template <class T> using RealOf = decltype(real(T{}));
 
-template <class T> Complex<T> log(Complex<T> z) { return {log(fabs(z)), atan2(z.im, z.re)}; }
+// Near the unit circle, a rounded magnitude would leave its logarithm few digits.
+template <class T>
+Complex<T> log(Complex<T> z) {
+    T size = fabs(z), large = largest_part(z), small = fmin(fabs(z.re), fabs(z.im));
+    bool is_near = size > T(0.75) && size < T(1.5);
+    return {is_near ? log1p(fma(small, small, (large - 1) * (large + 1))) / 2 : log(size), atan2(z.im, z.re)};
+}
 
 template <class T>
 Complex<T> exp(Complex<T> z) {

@@ -9,9 +9,23 @@ from baracuda_protocol.blas_vectors import (
 )
 from baracuda_protocol.counting import Bincount, OneHot
 from baracuda_protocol.elementwise import (
-    Abs, Add, Cast, Div, Eq, Exp, FloorDivide, Ge, Gelu, Gt, Le, Lt, Maximum, Minimum, Mul, Ne, Neg,
-    Pow, Relu, Remainder, Sigmoid, Silu, Sqrt, Sub, Tanh, Where,
+    Abs, Add, Cast, Cube, Div, FloorDivide, Fmod, Mul, Neg, Pow, Reciprocal, Remainder, Square, Sub,
 )
+from baracuda_protocol.elementwise_activations import (
+    Elu, Geglu, Gelu, Glu, Hardshrink, Hardsigmoid, Hardswish, Hardtanh, LeakyRelu, Mish, Prelu,
+    Reglu, Relu, Relu6, Selu, Silu, Softplus, Softshrink, Softsign, Swiglu, Tanhshrink, Threshold,
+)
+from baracuda_protocol.elementwise_logic import (
+    BitwiseAnd, BitwiseLeftShift, BitwiseNot, BitwiseOr, BitwiseRightShift, BitwiseXor, Clamp, Eq,
+    Fmax, Fmin, Ge, Gt, Isfinite, Isinf, Isnan, Le, LogicalAnd, LogicalNot, LogicalOr, LogicalXor,
+    Lt, MaskedFill, Maximum, Minimum, Ne, Where,
+)
+from baracuda_protocol.elementwise_math import (
+    Acos, Acosh, Angle, Asin, Asinh, Atan, Atan2, Atanh, Cbrt, Ceil, Complex, Conj, Copysign, Cos,
+    Cosh, Erf, Erfc, Exp, Exp2, Expm1, Floor, Frac, Hypot, Imag, Lgamma, Log, Log10, Log1p, Log2,
+    Logit, Nextafter, Real, Round, Rsqrt, Sigmoid, Sign, Sin, Sinh, Sqrt, Step, Tan, Tanh, Trunc,
+)
+from baracuda_protocol.elementwise_sums import Addcdiv, Addcmul, Affine, Fma, Lerp
 from baracuda_protocol.fft import (
     Fft, Fft2, Fftn, Fftshift, Ifft, Ifft2, Ifftn, Ifftshift, Irfft, Irfft2, Irfftn, Rfft, Rfft2,
     Rfftn,
@@ -44,19 +58,28 @@ from baracuda_protocol.views import (
 )
 
 __all__ = [
-    "Abs", "Add", "Arange", "Argsort", "Asum", "Axpy", "Bincount", "BroadcastTo", "Cast", "Cat",
-    "Cholesky", "CholeskySolve", "Clone", "Contiguous", "Copy", "DiagEmbed", "Diagonal", "Div",
-    "Dot", "Eig", "Eigh", "Eigvalsh", "Embedding", "EmbeddingBag", "Empty", "Eq", "Exp", "Eye",
-    "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "FloorDivide", "Full", "Gather", "Ge", "Geam",
-    "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Gt", "Histc", "Iamax", "Iamin", "Ifft", "Ifft2",
-    "Ifftn", "Ifftshift", "IndexAdd", "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn",
-    "LayerNorm", "Layout", "Le", "Linear", "Linspace", "Lstsq", "Lt", "LuFactor", "LuSolve",
-    "Matmul", "Maximum", "Mean", "Minimum", "Mul", "Narrow", "Ne", "Neg", "Nonzero", "Normalize",
-    "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Qr", "Relu",
-    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rot",
-    "Scal", "Scalar", "ScaledDotProductAttention", "ScaledMatmul", "Scatter", "ScatterAdd",
-    "Searchsorted", "SegmentReduce", "Sigmoid", "Silu", "SlidingWindow", "Slogdet", "Softmax",
-    "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Squeeze", "Stack", "Sub",
-    "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Syrk", "Tanh", "Topk", "Transpose", "Tril",
-    "Triu", "Trsm", "UniqueConsecutive", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
+    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Angle", "Arange", "Argsort",
+    "Asin", "Asinh", "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Bincount", "BitwiseAnd",
+    "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
+    "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
+    "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "Cube", "DiagEmbed", "Diagonal", "Div", "Dot",
+    "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc",
+    "Exp", "Exp2", "Expm1", "Eye", "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "Floor",
+    "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather", "Ge", "Geam", "Geglu",
+    "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Glu", "Gt", "Hardshrink", "Hardsigmoid", "Hardswish",
+    "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag",
+    "IndexAdd", "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf",
+    "Isnan", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma", "Linear", "Linspace",
+    "Log", "Log10", "Log1p", "Log2", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit",
+    "Lstsq", "Lt", "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum",
+    "Mish", "Mul", "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot",
+    "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Prelu", "Qr", "Real", "Reciprocal",
+    "Reglu", "Relu", "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn",
+    "RmsNorm", "Roll", "Rot", "Round", "Rsqrt", "Scal", "Scalar", "ScaledDotProductAttention",
+    "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
+    "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "Softmax", "Softplus", "Softshrink",
+    "Softsign", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Square",
+    "Squeeze", "Stack", "Step", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Swiglu",
+    "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold", "Topk", "Transpose", "Tril", "Triu", "Trsm",
+    "Trunc", "UniqueConsecutive", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
 ]

@@ -76,24 +76,26 @@ class Unary(Pointwise):
     input: Operand
 
 
+class Parametric(Unary):
+    """Its numbers shape the function, and have no say in the dtype."""
+
+    rounds_scalars = False
+
+    def common_dtype(self) -> DType:
+        dtype = self.input.dtype
+        return dtypes.named("float32") if self.floating and dtypes.is_exact(dtype) else dtype
+
+    def infer(self) -> Sequence[Layout]:
+        for name, value in self.operands().items():
+            if name != "input" and dtypes.is_complex(promoted(value)):
+                raise InvalidRequestError(f"{name} must be real")
+        return super().infer()
+
+
 @message
 class Binary(Pointwise):
     input: Value
     other: Value
-
-
-class Exp(Unary):
-    """e to the power of each element."""
-
-    accepts = FLOATS | COMPLEX
-    floating = True
-
-
-class Sqrt(Unary):
-    """The square root of each element."""
-
-    accepts = FLOATS | COMPLEX
-    floating = True
 
 
 class Neg(Unary):
@@ -111,49 +113,29 @@ class Abs(Unary):
         return dtypes.real_of(self.input.dtype)
 
 
-@message
-class Gelu(Unary):
-    """x times the normal distribution function of x, or its tanh approximation."""
+class Square(Unary):
+    """`input * input`."""
 
-    approximate: Literal["none", "tanh"] = "none"
-
-    def function(self) -> str:
-        return "GeluTanh" if self.approximate == "tanh" else "Gelu"
+    accepts = NUMBERS
 
 
-class Tanh(Unary):
-    """The hyperbolic tangent of each element."""
+class Cube(Unary):
+    """`input ** 3`."""
 
+
+class Reciprocal(Unary):
+    """`1 / input`."""
+
+    accepts = FLOATS | COMPLEX
     floating = True
-
-
-class Sigmoid(Unary):
-    """`1 / (1 + exp(-input))`."""
-
-    floating = True
-
-
-@message
-class _Activation(Unary):
-    inplace: bool = False
-
-    def infer(self) -> Sequence[Layout]:
-        if self.inplace:
-            raise InvalidRequestError("inplace is not supported; assign the result to `input[...]`")
-        return super().infer()
-
-
-class Relu(_Activation):
-    """Each element, or 0 if it is negative."""
-
-
-class Silu(_Activation):
-    """`input * sigmoid(input)`."""
 
 
 @message
 class Cast(Unary):
-    """The input in another dtype, or itself if it has that one. float8 and 4-bit saturate."""
+    """The input in another dtype, or itself if it has that one, as `Tensor.to` gives it.
+
+    To float8 and 4-bit it saturates. 4-bit values pack two to a byte, low nibble first.
+    """
 
     accepts = dtypes.STORABLE
     dtype: DTypeField
@@ -236,6 +218,12 @@ class Remainder(Binary):
     accepts = FLOATS | INTEGERS
 
 
+class Fmod(Binary):
+    """What `input / other` leaves, with the sign of `input`. An integer by zero leaves 0."""
+
+    accepts = FLOATS | INTEGERS
+
+
 @message
 class Pow(Pointwise):
     """`input ** exponent`."""
@@ -248,70 +236,3 @@ class Pow(Pointwise):
         negative = type(self.exponent) is int and self.exponent < 0
         if negative and dtypes.is_exact(self.common_dtype()):
             raise InvalidRequestError("integers cannot be raised to a negative integer power")
-
-
-class Maximum(Binary):
-    """The larger of each pair, or NaN if either is NaN."""
-
-    accepts = FLOATS | INTEGERS
-
-
-class Minimum(Binary):
-    """The smaller of each pair, or NaN if either is NaN."""
-
-    accepts = FLOATS | INTEGERS
-
-
-class Comparison(Binary):
-    accepts = FLOATS | INTEGERS | BOOL
-
-    def result_dtype(self) -> DType:
-        return dtypes.named("bool")
-
-
-class Eq(Comparison):
-    """`input == other`."""
-
-    accepts = NUMBERS | BOOL
-
-
-class Ne(Comparison):
-    """`input != other`."""
-
-    accepts = NUMBERS | BOOL
-
-
-class Lt(Comparison):
-    """`input < other`."""
-
-
-class Le(Comparison):
-    """`input <= other`."""
-
-
-class Gt(Comparison):
-    """`input > other`."""
-
-
-class Ge(Comparison):
-    """`input >= other`."""
-
-
-@message
-class Where(Pointwise):
-    """`input` where `condition` holds, and `other` elsewhere."""
-
-    accepts = dtypes.ALL
-    condition: Operand
-    input: Value
-    other: Value
-
-    def common_dtype(self) -> DType:
-        return promoted(self.input, self.other)
-
-    def operand_dtype(self, name: str) -> DType:
-        return self.condition.dtype if name == "condition" else self.common_dtype()
-
-    def infer(self) -> Sequence[Layout]:
-        dtypes.require(self.condition.dtype, BOOL, "condition")
-        return super().infer()

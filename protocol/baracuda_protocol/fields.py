@@ -93,6 +93,11 @@ Int: TypeAlias = Annotated[int, PlainValidator(_integer)]
 Scalar: TypeAlias = Annotated[complex, PlainValidator(as_number), PerCall]
 Tensors: TypeAlias = Annotated[Sequence[Operand], PlainValidator(_tensors)]
 Value: TypeAlias = Annotated[Operand | complex, GetPydanticSchema(_tensor_or_number), PerCall]
+OptionalValue: TypeAlias = Annotated[
+    Operand | complex | None,
+    GetPydanticSchema(lambda *given: core_schema.nullable_schema(_tensor_or_number(*given))),
+]
+"""A message that has one must list it in its `per_call` whenever it is not None."""
 
 # Callers may pass more than a field ends up holding, and one annotation must serve for both.
 if TYPE_CHECKING:

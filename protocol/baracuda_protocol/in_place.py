@@ -15,6 +15,13 @@ from baracuda_protocol.elementwise import (
     Remainder,
     Sub,
 )
+from baracuda_protocol.elementwise_logic import (
+    BitwiseAnd,
+    BitwiseLeftShift,
+    BitwiseOr,
+    BitwiseRightShift,
+    BitwiseXor,
+)
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.shape import check_fits
@@ -83,3 +90,23 @@ class RemainderInPlace(InPlace, Remainder):
 
 class PowInPlace(InPlace, Pow):
     """`input **= exponent`."""
+
+
+class BitwiseAndInPlace(InPlace, BitwiseAnd):
+    """`input &= other`."""
+
+
+class BitwiseOrInPlace(InPlace, BitwiseOr):
+    """`input |= other`."""
+
+
+class BitwiseXorInPlace(InPlace, BitwiseXor):
+    """`input ^= other`."""
+
+
+class BitwiseLeftShiftInPlace(InPlace, BitwiseLeftShift):
+    """`input <<= other`."""
+
+
+class BitwiseRightShiftInPlace(InPlace, BitwiseRightShift):
+    """`input >>= other`."""

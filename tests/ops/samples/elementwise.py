@@ -1,13 +1,11 @@
-"""Rows of the elementwise family. A new unary or binary op is one line of `OPS`."""
+"""Rows of elementwise arithmetic and casts, and the layouts that all elementwise ops share."""
 
 import numpy as np
 import torch
 from pydantic import ValidationError
-from torch.nn import functional
 
 from tests.ops.inputs import (
     ALL,
-    BOOL,
     COMPLEX,
     FLOAT8,
     FLOATS,
@@ -26,22 +24,17 @@ from tests.ops.inputs import (
     small,
     varied,
 )
+from tests.ops.pointwise import (
+    ORDERED,
+    SHAPE,
+    binary,
+    cancellation,
+    from_integers,
+    specials,
+    specials_crossed,
+    unary,
+)
 from tests.ops.rows import Op, call, roundings
-
-# Whole vectors and then a tail, in any dtype. Samples that share it can share a kernel.
-SHAPE = (7, 111)
-SPECIALS = (NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 20.0, -20.0)
-ORDERED = FLOATS + INTEGERS
-FEW_ROUNDINGS = roundings(8)
-
-
-def specials(rng, shape, dtype):
-    return np.resize(SPECIALS, shape)
-
-
-def specials_crossed(rng, shape, dtype):
-    """Beside `specials`, this gives every pair of them."""
-    return np.resize(np.repeat(SPECIALS, len(SPECIALS)), shape)
 
 
 def exponents(rng, shape, dtype):
@@ -52,52 +45,11 @@ def bases(rng, shape, dtype):
     return (varied if dtype in INTEGERS else positive)(rng, shape, dtype)
 
 
-def cancellation(eps, expected, *operands, alpha=1, **kwargs):
-    """The error of a sum of terms as large as the operands."""
-    return 4 * eps.computed * max(abs(alpha), 1) * sum(abs(1.0 * x) for x in operands)
-
-
-def unary(name, reference, dtypes, fill=varied, extra=(), error=FEW_ROUNDINGS):
-    def basic(dtype):
-        yield call(Input(SHAPE, dtype, fill))
-        if dtype in FLOATS:
-            yield call(Input(SHAPE, dtype, specials))
-
-    shapes = [(), (0,), (3, 0, 2), *((width,) for width in WIDTHS)]
-    common = [
-        *(call(Input(shape, dtypes[0], fill)) for shape in shapes),
-        *(call(Input(SHAPE, dtypes[0], fill, layout)) for layout in ("offset", "transposed")),
-        call(Input(SHAPE, "float8_e5m2")).raises("float8_e5m2"),
-        call([1.0]).refused("Tensor", ValidationError),
-    ]
-    return Op(name, reference, dtypes, basic, [*common, *extra], error)
-
-
-def binary(name, reference, dtypes, fills=(varied, varied), extra=(), error=FEW_ROUNDINGS):
-    def pair(left, right, dtype=dtypes[0]):
-        return call(Input(left, dtype, fills[0]), Input(right, dtype, fills[1]))
-
-    def basic(dtype):
-        yield pair(SHAPE, SHAPE, dtype)
-        if dtype in FLOATS:
-            yield call(Input(SHAPE, dtype, specials), Input(SHAPE, dtype, specials_crossed))
-
-    common = [
-        pair((), ()),
-        pair((0, 3), (3,)),
-        pair((4097,), (4097,)),
-        pair((3, 1, 7), (5, 1)),
-        pair((3,), (4,)).refused("do not broadcast"),
-        pair(SHAPE, SHAPE, "float8_e5m2").raises("float8_e5m2"),
-    ]
-    return Op(name, reference, dtypes, basic, [*common, *extra], error)
-
-
-def comparison(name, dtypes):
-    extra = [call(Input(SHAPE, "float32", small), 2)]
-    if "complex64" not in dtypes:
-        extra.append(call(Input((3,), "complex64"), 1).refused("complex64"))
-    return binary(name, getattr(torch, name), dtypes, (small, small), extra, error=None)
+def shapes():
+    """Those that all unary ops share, tried on `neg`."""
+    yield from (call(Input(shape)) for shape in [(0,), (3, 0, 2), *((n,) for n in WIDTHS)])
+    yield from (call(Input(SHAPE, layout=layout)) for layout in ("offset", "transposed"))
+    yield call([1.0]).refused("Tensor", ValidationError)
 
 
 def skeleton():
@@ -111,6 +63,8 @@ def skeleton():
             yield call(Input((size,), dtype), Input((size,), dtype))
         yield call(*[Input((4097,), dtype, layout="offset")] * 2)
     yield call(*[Input((130, 257), layout="transposed")] * 2)
+    yield call(Input((0, 3)), Input((3,)))
+    yield call(Input((3, 1, 7)), Input((5, 1)))
     yield call(Input((70_000, 3)), Input((70_000, 1)))
     yield call(Input((5, 33, 384), "float16"), Input((384,), "float16"))
     yield call(Input((2, 3, 5, 16), layout="heads_inside"), Input((3, 1, 16), layout="stepped"))
@@ -199,58 +153,9 @@ def powers():
     yield call(Input((3,), "int32"), -1).refused("negative integer power")
 
 
-def from_integers():
-    return [call(Input(SHAPE, dtype, small)) for dtype in ("int32", "bool")]
-
-
-def roots():
-    yield from from_integers()
-    for dtype in COMPLEX:
-        yield call(given([0, -4, complex(-4, -0.0), 2j, -1 + 1e-10j, 3e30 + 4e30j], dtype))
-
-
 def magnitudes():
     yield call(given([0, 3e30 + 4e30j, 3e-30 - 4e-30j, complex(INF, NAN)], "complex64"))
     yield from (call(given([np.iinfo(dtype).min, -1, 0], dtype)) for dtype in SIGNED)
-
-
-def activations():
-    for dtype in FLOATS:
-        yield call(Input(SHAPE, dtype), approximate="tanh")
-    yield call(given([NAN, -1e4, -20, 0, 20, 1e4]), approximate="tanh")
-    yield call(Input((3,), "int32")).refused("int32")
-    yield call(Input((3,)), approximate="fast").refused("approximate", ValidationError)
-
-
-def saturating():
-    """Far out, where a power overflows, and on both sides of where small values pass unchanged."""
-    values = [sign * x for x in (1e-30, 1e-4, 0.0155, 0.0157, 9, 80, 200, 6e4) for sign in (1, -1)]
-    return [call(given(values, dtype)) for dtype in FLOATS]
-
-
-def rectifying():
-    yield from saturating()
-    yield call(Input((3,)), inplace=True).raises("inplace is not supported")
-
-
-def selections():
-    condition = Input(SHAPE, "bool")
-    yield call(condition, Input(SHAPE, fill=specials), Input(SHAPE, fill=specials_crossed))
-    yield call(condition, Input(SHAPE, "float16"), -INF)
-    yield call(condition, 1, 0)
-    yield call(condition, 0.5, Input(SHAPE, "int32", small))
-    yield call(condition, Input(SHAPE, "int8"), Input(SHAPE, "float64"))
-    yield call(Input((3, 1, 1), "bool"), Input((5, 1)), Input((7,)))
-    yield call(Input((), "bool"), Input(()), Input(()))
-    yield call(Input((0, 1), "bool"), Input((3,)), 0)
-    for layout in ("offset", "transposed", "flipped"):
-        yield call(Input(SHAPE, "bool", layout=layout), Input(SHAPE), Input(SHAPE))
-    yield call(Input((3,)), 1, 0).refused("condition")
-    yield call(Input((3,), "bool"), Input((4,)), 0).refused("do not broadcast")
-
-
-def select(dtype):
-    yield call(Input(SHAPE, "bool"), Input(SHAPE, dtype), Input(SHAPE, dtype))
 
 
 def through_float32(dtype):
@@ -308,14 +213,10 @@ DIVISION = (varied, nonzero)
 
 OPS = [
     unary("abs", torch.abs, NUMBERS, extra=magnitudes()),
-    unary("exp", torch.exp, FLOATS + COMPLEX, extra=from_integers()),
-    unary("gelu", functional.gelu, FLOATS, extra=activations(), error=cancellation),
-    unary("neg", torch.neg, NUMBERS, error=None),
-    unary("relu", functional.relu, FLOATS, extra=rectifying(), error=None),
-    unary("sigmoid", torch.sigmoid, FLOATS, extra=[*from_integers(), *saturating()]),
-    unary("silu", functional.silu, FLOATS, extra=rectifying()),
-    unary("tanh", torch.tanh, FLOATS, extra=[*from_integers(), *saturating()]),
-    unary("sqrt", torch.sqrt, FLOATS + COMPLEX, positive, roots()),
+    unary("neg", torch.neg, NUMBERS, extra=shapes(), error=None),
+    unary("square", torch.square, NUMBERS),
+    unary("cube", lambda x: x**3),
+    unary("reciprocal", torch.reciprocal, FLOATS + COMPLEX, extra=from_integers()),
     binary(
         "add", torch.add, NUMBERS, extra=[*skeleton(), *promotions(), *scaled()], error=cancellation
     ),
@@ -324,11 +225,7 @@ OPS = [
     binary("div", torch.div, NUMBERS, DIVISION, quotients()),
     binary("floor_divide", torch.floor_divide, ORDERED, DIVISION, floored(), roundings(0)),
     binary("remainder", torch.remainder, ORDERED, DIVISION, floored()),
+    binary("fmod", torch.fmod, ORDERED, DIVISION, floored(), None),
     binary("pow", torch.pow, NUMBERS, (bases, exponents), powers(), roundings(32)),
-    binary("maximum", torch.maximum, ORDERED, error=None),
-    binary("minimum", torch.minimum, ORDERED, error=None),
-    *(comparison(name, NUMBERS + BOOL) for name in ("eq", "ne")),
-    *(comparison(name, ORDERED + BOOL) for name in ("lt", "le", "gt", "ge")),
-    Op("where", torch.where, ALL, select, selections()),
     Op("cast", torch.Tensor.to, ALL + NIBBLES, through_float32, conversions(), may_alias=True),
 ]
