@@ -56,6 +56,11 @@ class Compiler:
     def compile(self, source: str) -> bytes:
         return self._run(source, [], nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
 
+    def check(self, source: str) -> None:
+        """Raises for any error of C++. It makes no code, and so takes a fraction of the time."""
+        options = [b"--fdevice-syntax-only"]
+        self._run(source, options, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+
     def linkable(self, source: str) -> bytes:
         """Code that a library can link into its own kernels."""
         options = [b"--relocatable-device-code=true", b"--dlink-time-opt"]

@@ -1,44 +1,49 @@
-"""Every sample is planned for CUDA, and its kernels are compiled. None of this needs a GPU."""
+"""Every sample is planned for CUDA, and its kernels are compiled. None of this needs a GPU.
 
-import asyncio
+All of them pass NVRTC's front end, which finds errors of C++ and planners that disagree with their
+kernels. Making machine code is far slower, so that is done for a subset which covers the rest.
+"""
+
 import re
+from functools import cache
 
 import pytest
 
-import baracuda_actor as ba
-from baracuda_actor.cpu.backend import CpuBackend
-from kernels_cuda import planning
+from baracuda_protocol.errors import CompileError
 from kernels_cuda.compiler import DEVICE_CODE, Compiler
 from kernels_cuda.kernel import source_of
-from tests.ops.table import every_sample, run
+from tests.kernels.planned import kernels_of
+from tests.ops.table import every_sample
 
-BATCHES = 8
+BATCHES = 4
 
 pytestmark = pytest.mark.timeout(300)
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    """Runs the samples on a CPU service that plans each request for CUDA, and computes nothing."""
-    found, plan_for_cpu = set(), CpuBackend.plan
+@cache
+def kernels(is_hopper):
+    good = (sample for _, sample in every_sample() if not sample.error)
+    return sorted(kernels_of(good, is_hopper))
 
-    def plan(self, request, results):
-        for is_hopper in (False, True):
-            found.update(planning.plan(request, results, is_hopper).kernels())
-        if request.is_deferred():  # Its result decides what is planned next.
-            return plan_for_cpu(self, request, results)
-        return lambda lane: ba._lane.Program(request, lambda pointers, values: None)
 
-    async def submit_all():
-        async with ba.Service("cpu") as gpu:
-            for _, sample in every_sample():
-                if not sample.error:
-                    await (await run(gpu, sample)).results[0]
+def skeleton_of(kernel):
+    return kernel.struct.partition("<")[0]
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CpuBackend, "plan", plan)
-        asyncio.run(submit_all())
-    return sorted(found, key=lambda kernel: kernel.name)
+
+def names_in(kernel):
+    """Its skeleton, functors, dtypes and ways of access."""
+    return set(re.findall(r"\b(?!Fused_)[A-Za-z]\w*", kernel.struct))
+
+
+def covering(kernels):
+    """A few kernels that have, between them, each skeleton and each name that any of them has."""
+    missing = {name for one in kernels for name in (skeleton_of(one), *names_in(one))}
+    chosen = []
+    for kernel in sorted(kernels, key=lambda one: -len(names_in(one))):
+        if found := missing & {skeleton_of(kernel), *names_in(kernel)}:
+            missing -= found
+            chosen.append(kernel)
+    return chosen
 
 
 def assert_compiles(architecture, kernels):
@@ -46,20 +51,29 @@ def assert_compiles(architecture, kernels):
     assert kernels and all(kernel.name.encode() in cubin for kernel in kernels)
 
 
+def test_every_kernel_passes_the_front_end():
+    compiler = Compiler("sm_90")
+    compiler.check(source_of({*kernels(True), *kernels(False)}))
+    first = kernels(True)[0]
+    with pytest.raises(CompileError, match="static assertion failed"):
+        compiler.check(first._replace(words=first.words + 1).source())
+
+
 @pytest.mark.parametrize("batch", range(BATCHES))
-def test_every_kernel_compiles_for_hopper(kernels, batch):
-    assert_compiles("sm_90", kernels[batch::BATCHES])
+def test_each_skeleton_functor_and_dtype_compiles_for_hopper(batch):
+    assert_compiles("sm_90", covering(kernels(True))[batch::BATCHES])
 
 
-def test_each_skeleton_and_functor_compiles_for_ampere(kernels):
-    assert_compiles("sm_80", list({k.name.rpartition("_")[0]: k for k in kernels}.values()))
+def test_each_skeleton_compiles_for_ampere():
+    assert_compiles("sm_80", list({skeleton_of(one): one for one in kernels(False)}.values()))
 
 
-def test_shared_memory_fits_every_supported_gpu(kernels):
-    assert max(kernel.shared for kernel in kernels) <= 99 * 1024
+def test_shared_memory_fits_every_supported_gpu():
+    assert max(kernel.shared for kernel in kernels(False)) <= 99 * 1024
+    assert max(kernel.shared for kernel in kernels(True)) <= 227 * 1024
 
 
-def test_the_samples_reach_every_elementwise_functor(kernels):
-    source = (DEVICE_CODE / "elementwise.cuh").read_text()
-    reached = {kernel.name.split("_")[1] for kernel in kernels}
-    assert set(re.findall(r"(?<!>\n)^struct (\w+)", source, re.MULTILINE)) - reached <= {"Assign"}
+def test_the_samples_reach_every_elementwise_functor():
+    source = "".join(path.read_text() for path in (DEVICE_CODE / "elementwise").iterdir())
+    functors = set(re.findall(r"(?<!>\n)^struct (\w+)", source, re.MULTILINE))
+    assert functors - set().union(*map(names_in, kernels(False))) <= {"Assign"}
