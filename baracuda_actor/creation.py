@@ -7,6 +7,8 @@ import baracuda_protocol as messages
 from baracuda_actor.actor import Recipient
 from baracuda_actor.tensor import Tensor
 
+_Seed = Tensor | int | None
+
 
 def _shape(size: tuple[int | Sequence[int], ...]) -> Any:
     return size[0] if len(size) == 1 else size
@@ -45,3 +47,15 @@ class Creation(Recipient):
     def linspace(self, start: float, end: float, steps: int, *, dtype: Any = None) -> Tensor:
         """`steps` evenly spaced values from `start` to `end`, both included."""
         return self.submit(messages.Linspace(start, end, steps, dtype=dtype))
+
+    def rand(
+        self, *size: int | Sequence[int], dtype: Any = None, seed: _Seed = None, draw: _Seed = None
+    ) -> Tensor:
+        """Values uniform in [0, 1). One `seed` gives the same bits on every backend."""
+        return self.submit(messages.Rand(_shape(size), dtype=dtype, seed=seed, draw=draw))
+
+    def randn(
+        self, *size: int | Sequence[int], dtype: Any = None, seed: _Seed = None, draw: _Seed = None
+    ) -> Tensor:
+        """Normal values of mean 0 and variance 1."""
+        return self.submit(messages.Randn(_shape(size), dtype=dtype, seed=seed, draw=draw))

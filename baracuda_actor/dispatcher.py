@@ -21,6 +21,7 @@ from baracuda_actor.transfers import Transfers
 from baracuda_actor.writes import overwritten_sources, with_fields
 from baracuda_protocol import Clone, Request
 from baracuda_protocol.errors import MailboxFullError
+from baracuda_protocol.random import Random
 
 _T = TypeVar("_T")
 
@@ -65,6 +66,8 @@ class Dispatcher(Host):
             tensor = self._group.shortcut(request, route, self.jobs, Tensor, self)
             if tensor is not None:
                 return tensor
+        if isinstance(request, Random):
+            request = request.seeded()
         key, handles, scalars = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if isinstance(job, Views):
@@ -90,6 +93,8 @@ class Dispatcher(Host):
             except MailboxFullError:
                 pass
         self.lanes.check_open()
+        if isinstance(request, Random):
+            request = request.seeded()
         key, handles, _ = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if not isinstance(job, Job):

@@ -147,6 +147,7 @@ mean = _op(_messages.Mean)
 sum = _op(_messages.Sum)
 
 # norm
+gumbel_softmax = _op(_messages.GumbelSoftmax)
 layer_norm = _op(_messages.LayerNorm)
 normalize = _op(_messages.Normalize)
 rms_norm = _op(_messages.RmsNorm)
@@ -173,6 +174,12 @@ searchsorted = _op(_messages.Searchsorted)
 sort = _op(_messages.Sort)
 topk = _op(_messages.Topk)
 unique_consecutive = _op(_messages.UniqueConsecutive)
+
+# random
+apply_token_penalty = _op(_messages.ApplyTokenPenalty)
+bernoulli = _op(_messages.Bernoulli)
+dropout = _op(_messages.Dropout)
+sample_tokens = _op(_messages.SampleTokens)
 
 # blas
 asum = _op(_messages.Asum)

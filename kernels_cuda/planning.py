@@ -18,6 +18,8 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     index_scatter,
     index_segments,
     norm,
+    random,
+    random_tokens,
     reduce,
     selection,
     shape,

@@ -19,6 +19,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     index,
     index_scatter,
     norm,
+    random,
     reduce,
     selection,
     shape,

@@ -10,6 +10,7 @@ import numpy as np
 from baracuda_actor.host import Host, Poster
 from baracuda_actor.pipelines import saving
 from baracuda_actor.pipelines.aliases import Aliases
+from baracuda_actor.pipelines.draws import with_draws
 from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.mapping import PipelineFlow
 from baracuda_actor.pipelines.streaming import Stream
@@ -27,6 +28,8 @@ class Compiled(NamedTuple):
     trace: Trace
     aliases: Aliases
     post: Poster
+    is_counted: bool
+    """Whether `post` also takes the count of earlier calls, for random ops."""
 
 
 class Pipeline:
@@ -41,6 +44,7 @@ class Pipeline:
         self._function = function
         self._lane = next(owner.pipeline_lanes) if lane is None else lane
         self._cache = OrderedDict[Hashable, Compiled]()
+        self._calls = 0
         self._reserved = 0
         """How many more layouts the cache holds, for the sizes of a batched function."""
         self.__name__ = str(getattr(function, "__name__", type(function).__name__))
@@ -57,10 +61,12 @@ class Pipeline:
         leaves: list[Any] = []
         structure = flatten((args, kwargs), leaves)
         examples = [x.layout if type(x) is Tensor else _number_type(x) for x in leaves]
-        trace, aliases, post = self._compiled(structure, examples)
+        trace, aliases, post, is_counted = self._compiled(structure, examples)
         if aliases.matter:
             aliases.check(leaves)
-        return unflatten(trace.outputs, iter(post(leaves)))
+        results = post([*leaves, self._calls] if is_counted else leaves)
+        self._calls += 1
+        return unflatten(trace.outputs, iter(results))
 
     def _compiled(self, structure: Structure, examples: Sequence[Example]) -> Compiled:
         key = (structure, *examples)
@@ -70,10 +76,12 @@ class Pipeline:
         owner = self._owner
         with owner.tracing() as tracer:
             trace = tracer.trace(self._function, structure, examples)
-        post = owner.compile(self.__name__, self._lane, trace.graph)
+        graph = with_draws(trace.graph)
+        post = owner.compile(self.__name__, self._lane, graph)
+        is_counted = len(graph.arguments) > len(trace.graph.arguments)
         if len(self._cache) >= owner.pipeline_cache_size + self._reserved:
             self._cache.popitem(last=False)
-        compiled = self._cache[key] = Compiled(trace, Aliases(trace.graph), post)
+        compiled = self._cache[key] = Compiled(trace, Aliases(trace.graph), post, is_counted)
         return compiled
 
     def _compiled_like(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compiled:

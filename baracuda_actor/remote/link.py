@@ -25,6 +25,7 @@ from baracuda_protocol import Request
 from baracuda_protocol.encoding import encode_value
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
+from baracuda_protocol.random import Random
 from baracuda_protocol.request import naming
 from baracuda_protocol.wire.messages import (
     MAX_ROUTINES,
@@ -109,6 +110,8 @@ class Link(Host):
         self.line.check_open()
         if self.tracer is not None:
             return self.tracer.submit(request)
+        if isinstance(request, Random):
+            request = request.seeded()
         key, handles, scalars = request.split()
         op = self._ops.get(key) or self._define(key, request)
         if isinstance(op, Views):

@@ -37,6 +37,9 @@ from baracuda_protocol.index_segments import EmbeddingBag, SegmentReduce
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.norm import LayerNorm, Normalize, RmsNorm, Softmax
 from baracuda_protocol.operand import Operand
+from baracuda_protocol.random import (
+    ApplyTokenPenalty, Bernoulli, Dropout, GumbelSoftmax, Rand, Randn, SampleTokens,
+)
 from baracuda_protocol.reduce import Mean, Sum
 from baracuda_protocol.request import Request, message
 from baracuda_protocol.selection import Nonzero, UniqueConsecutive
@@ -58,24 +61,25 @@ from baracuda_protocol.views import (
 )
 
 __all__ = [
-    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Angle", "Arange", "Argsort",
-    "Asin", "Asinh", "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Bincount", "BitwiseAnd",
-    "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
-    "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
-    "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "Cube", "DiagEmbed", "Diagonal", "Div", "Dot",
-    "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc",
-    "Exp", "Exp2", "Expm1", "Eye", "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "Floor",
-    "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather", "Ge", "Geam", "Geglu",
-    "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Glu", "Gt", "Hardshrink", "Hardsigmoid", "Hardswish",
-    "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag",
-    "IndexAdd", "IndexSelect", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf",
-    "Isnan", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma", "Linear", "Linspace",
-    "Log", "Log10", "Log1p", "Log2", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit",
-    "Lstsq", "Lt", "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum",
-    "Mish", "Mul", "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot",
-    "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Prelu", "Qr", "Real", "Reciprocal",
-    "Reglu", "Relu", "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn",
-    "RmsNorm", "Roll", "Rot", "Round", "Rsqrt", "Scal", "Scalar", "ScaledDotProductAttention",
+    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Angle", "ApplyTokenPenalty",
+    "Arange", "Argsort", "Asin", "Asinh", "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Bernoulli",
+    "Bincount", "BitwiseAnd", "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift",
+    "BitwiseXor", "BroadcastTo", "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve",
+    "Clamp", "Clone", "Complex", "Conj", "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "Cube",
+    "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout", "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding",
+    "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye", "Fft", "Fft2",
+    "Fftn", "Fftshift", "Flip", "Floor", "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Frac",
+    "Full", "Gather", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Glu", "Gt",
+    "GumbelSoftmax", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "Histc", "Hypot",
+    "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag", "IndexAdd", "IndexSelect",
+    "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan", "LayerNorm", "Layout",
+    "Le", "LeakyRelu", "Lerp", "Lgamma", "Linear", "Linspace", "Log", "Log10", "Log1p", "Log2",
+    "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Lstsq", "Lt", "LuFactor",
+    "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum", "Mish", "Mul", "Narrow", "Ne",
+    "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad",
+    "Permute", "Pow", "Prelu", "Qr", "Rand", "Randn", "Real", "Reciprocal", "Reglu", "Relu",
+    "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm",
+    "Roll", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention",
     "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
     "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "Softmax", "Softplus", "Softshrink",
     "Softsign", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Square",

@@ -17,6 +17,7 @@ from tests.ops import test_deferred, test_device_index, test_joins, test_samples
 from tests.ops.table import OPS
 from tests.pipelines import (
     test_batched,
+    test_draws,
     test_explaining,
     test_map,
     test_random_pipelines,
@@ -155,6 +156,7 @@ TestRunning = taken_from(
     test_closing_finishes_pending_calls_and_refuses_later_ones="closed, it has no worker to ask",
     test_capture_works_while_other_actors_and_pytorch_allocate_and_copy="PyTorch is elsewhere",
 )
+TestDraws = taken_from(test_draws, test_the_count_crosses_a_python_function=FUNCTIONS)
 TestExplaining = taken_from(test_explaining, test_edges_cross_stages=FUNCTIONS)
 TestSaving = taken_from(
     test_saving, test_what_cannot_be_saved_is_named_and_nothing_is_written=FUNCTIONS

@@ -1,0 +1,82 @@
+"""Plans the ops that draw a random number for each element."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from baracuda_protocol import Bernoulli, Dropout, Rand, Randn, dtypes
+from baracuda_protocol.dtypes import DType
+from baracuda_protocol.layout import Layout
+from baracuda_protocol.operand import Operand
+from baracuda_protocol.random import Random
+from baracuda_protocol.request import Request
+from kernels_cuda.calls import Word
+from kernels_cuda.geometry import ceil_div
+from kernels_cuda.kernel import template
+from kernels_cuda.map import dense
+from kernels_cuda.plan import Buffer, Builder, Constant, planner
+from kernels_cuda.source import Rounded, Source
+
+HEADER = "random.cuh"
+THREADS = 256
+PACKS = 2
+"""For each thread, as in `Draws`."""
+
+
+def setting(request: Request, builder: Builder, name: str, dtype: DType) -> Rounded | Constant:
+    """A field that holds a tensor or a per-call number."""
+    if isinstance(value := getattr(request, name), Operand):
+        return Rounded(builder.tensor(value), dtype)
+    return builder.scalar(name, dtype)
+
+
+def stream_of(request: Random, builder: Builder) -> list[Rounded | Constant]:
+    return [setting(request, builder, name, dtypes.named("int64")) for name in ("seed", "draw")]
+
+
+@planner.register
+def _rand(request: Rand, builder: Builder) -> None:
+    _draw(request, builder, "Uniform", [0])
+
+
+@planner.register
+def _randn(request: Randn, builder: Builder) -> None:
+    is_complex = dtypes.name_of(builder.results[0].dtype) in dtypes.COMPLEX
+    _draw(request, builder, "Normal", [0.5 if is_complex else 1.0])
+
+
+@planner.register
+def _bernoulli(request: Bernoulli, builder: Builder) -> None:
+    _draw(request, builder, "Bernoulli", [builder.status()], request.input)
+
+
+@planner.register
+def _dropout(request: Dropout, builder: Builder) -> None:
+    threshold = math.ceil(np.float32(request.p) * 2**24)
+    _draw(request, builder, "Dropout", [threshold, request.scale()], request.input)
+
+
+def _as_reals(out: Buffer) -> Layout:
+    part = np.empty(0, out.dtype).real.dtype
+    return Layout.dense((out.layout.nbytes // part.itemsize,), part)
+
+
+def _draw(
+    request: Random,
+    builder: Builder,
+    action: str,
+    members: Sequence[Word],
+    input: Operand | None = None,
+) -> None:
+    (out,) = builder.results
+    reals, source = _as_reals(out), dense(builder, builder.tensor(input)).pointer if input else 0
+    stream, operands = Source.of("OpenStream", stream_of(request, builder), (1,), HEADER).spelled(1)
+    width = 8 if reals.dtype.itemsize == 2 else 4
+    builder.launch(
+        [HEADER],
+        template("Draws", action, reals.dtype, stream),
+        [reals.size, source, out.pointer, *operands, *members],
+        blocks=ceil_div(reals.size, THREADS * PACKS * width),
+        threads=THREADS,
+    )
