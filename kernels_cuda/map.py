@@ -15,8 +15,8 @@ from kernels_cuda.source import Input, Source
 
 THREADS = 256
 SINGLES = 4
-FUSED_PACKS = 2
-"""A fused pack of narrow values takes long to compute, so memory needs more loads in flight."""
+LONG_PACKS = 2
+"""Where a thread does much work for each byte it loads, memory needs more loads in flight."""
 MIN_PACKS = 2**18
 """Fewer than this do not fill the device, even at one for each thread."""
 TILE = 32
@@ -69,14 +69,24 @@ def mapping_of(
     words: list[Word] = [packs, columns, *outer, ceil_div(columns, width)]
     stored = element_type(out.dtype, target.offset)
     rounded = stored if result is None or result == out.dtype else result
-    is_long = bool(source.preamble) and width > 4 and packs >= MIN_PACKS and not columns % width
-    count = SINGLES if width == 1 else FUSED_PACKS if is_long else 1
+    is_long = packs >= MIN_PACKS and not columns % width and _loads_little(source, width)
+    count = SINGLES if width == 1 else LONG_PACKS if is_long else 1
     index = index_type(reach, *layouts)
     return Mapping(
         template("Map", reader, target.ndim, width, count, index, rounded, stored),
         [*words, out.pointer, *target.strides, *operands],
         ceil_div(packs, THREADS * count),
     )
+
+
+def _loads_little(source: Source, width: int) -> bool:
+    """Whether a pack is slow to compute or to find, or is short, beside what it loads."""
+    streams = [layout for layout in source.tensors() if all(layout.strides)]
+    loaded = width * sum(layout.dtype.itemsize for layout in streams)
+    if source.preamble and width > 4:
+        return True
+    is_slow = source.function.startswith("Coarse") or any(layout.ndim > 1 for layout in streams)
+    return 0 < loaded < ALIGNMENT or (is_slow and loaded == ALIGNMENT)
 
 
 def _in_stored_order(out: Buffer, source: Source) -> list[Layout]:
@@ -110,6 +120,8 @@ def _width(target: Layout, source: Source) -> int:
     if any(dtypes.bits(layout.dtype) == 4 for layout in (target, *source.tensors())):
         return 1
     width = pack_width(*(layout.dtype for layout in (target, *source.moving())))
+    # A pack of two stores would leave each of them half of every sector.
+    width = min(width, ALIGNMENT // target.dtype.itemsize)
     return width if is_packable(target, width) else 1
 
 

@@ -65,6 +65,7 @@ def skeleton():
     yield call(*[Input((130, 257), layout="transposed")] * 2)
     yield call(Input((0, 3)), Input((3,)))
     yield call(Input((3, 1, 7)), Input((5, 1)))
+    yield call(Input((1031, 1028)), Input((1028,)))
     yield call(Input((70_000, 3)), Input((70_000, 1)))
     yield call(Input((5, 33, 384), "float16"), Input((384,), "float16"))
     yield call(Input((2, 3, 5, 16), layout="heads_inside"), Input((3, 1, 16), layout="stepped"))
@@ -206,6 +207,7 @@ def conversions():
     for shape in [(), (0, 3), *((width,) for width in WIDTHS)]:
         yield call(Input(shape), dtype="float16")
         yield call(Input(shape, fill=small), dtype="int4")
+    yield call(Input((2**20 + 4,), "bfloat16"), dtype="float32")
     yield call(Input((3,)), dtype="uint64").raises("uint64", ValidationError)
 
 
