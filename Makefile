@@ -5,7 +5,7 @@ CUDA := 'cuda-toolkit==13.0.*'
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard baracuda_actor/native/*)
 HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/demo.stamp
 	$(BIN)/baracuda demo
@@ -17,6 +17,9 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/dev.stamp
+	$(BIN)/python -m tests.ops.page
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,15 +1,18 @@
 """A value on the device, which may not have been computed yet."""
 
-from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, Protocol, overload
 
 import numpy as np
 
 import baracuda_protocol as messages
 from baracuda_actor import indexing
-from baracuda_protocol import in_place
+from baracuda_protocol import dtypes, in_place
 from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.layout import resolve_dim
 from baracuda_protocol.operand import Operand
+from baracuda_protocol.request import MultiResult
 
 if TYPE_CHECKING:
     from baracuda_actor.staging import Array
@@ -35,8 +38,35 @@ class Owner(Protocol):
     async def download(self, tensor: "Tensor", out: "Array | None") -> "Array": ...
 
 
-def _unary(message: Callable[[Any], messages.Request]) -> Callable[["Tensor"], "Tensor"]:
-    return lambda self: self.owner.submit(message(self))
+_P = ParamSpec("_P")
+
+
+@overload
+def _method(
+    message: Callable[Concatenate[Any, _P], MultiResult],
+) -> Callable[Concatenate["Tensor", _P], Any]: ...
+@overload
+def _method(
+    message: Callable[Concatenate[Any, _P], messages.Request],
+) -> Callable[Concatenate["Tensor", _P], "Tensor"]: ...
+def _method(message: Any) -> Any:
+    """The op as a method of its first operand."""
+
+    def method(self: "Tensor", /, *args: Any, **kwargs: Any) -> Any:
+        return self.owner.submit(message(self, *args, **kwargs))
+
+    method.__doc__ = message.__doc__
+    return method
+
+
+def _of_integers(message: Callable[[Any, Any], messages.Request]) -> Callable[..., "Tensor"]:
+    """The same, for an op whose integers may be given one by one or as a sequence."""
+
+    def method(self: "Tensor", *integers: int | Sequence[int]) -> Any:
+        return self.owner.submit(message(self, integers[0] if len(integers) == 1 else integers))
+
+    method.__doc__ = message.__doc__
+    return method
 
 
 _Method = Callable[["Tensor", "Tensor | complex"], "Tensor"]
@@ -98,6 +128,22 @@ class Tensor(Operand):
         view: Tensor = self.owner.submit(messages.Transpose(self, -2, -1))
         return view
 
+    @property
+    def mH(self) -> "Tensor":
+        """The conjugate of `mT`, which is a copy if it is complex."""
+        return self.mT.conj() if dtypes.is_complex(self.dtype) else self.mT
+
+    def numel(self) -> int:
+        return self.layout.size
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "Tensor":
+        """Reshaped so that these dimensions, and those between them, are one."""
+        shape = self.shape or (1,)
+        first, last = resolve_dim(start_dim, len(shape)), resolve_dim(end_dim, len(shape))
+        if first > last:
+            raise InvalidRequestError(f"flatten: dim {start_dim} comes after dim {end_dim}")
+        return self.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.owner.interop.device()
 
@@ -152,7 +198,7 @@ class Tensor(Operand):
     # NumPy's scalars then leave their operators to the reflected methods below.
     __array_ufunc__ = None
 
-    __neg__, __abs__ = _unary(messages.Neg), _unary(messages.Abs)
+    __neg__, __abs__ = _method(messages.Neg), _method(messages.Abs)
     __matmul__ = _binary(messages.Matmul)
     __rmatmul__ = _reflected(messages.Matmul)
     __add__, __radd__ = _binary(messages.Add), _reflected(messages.Add)
@@ -170,3 +216,49 @@ class Tensor(Operand):
     __imul__, __itruediv__ = _binary(in_place.MulInPlace), _binary(in_place.DivInPlace)
     __ifloordiv__ = _binary(in_place.FloorDivideInPlace)
     __imod__, __ipow__ = _binary(in_place.RemainderInPlace), _binary(in_place.PowInPlace)
+    __invert__ = _method(messages.BitwiseNot)
+    __and__, __rand__ = _binary(messages.BitwiseAnd), _reflected(messages.BitwiseAnd)
+    __or__, __ror__ = _binary(messages.BitwiseOr), _reflected(messages.BitwiseOr)
+    __xor__, __rxor__ = _binary(messages.BitwiseXor), _reflected(messages.BitwiseXor)
+    __lshift__ = _binary(messages.BitwiseLeftShift)
+    __rlshift__ = _reflected(messages.BitwiseLeftShift)
+    __rshift__ = _binary(messages.BitwiseRightShift)
+    __rrshift__ = _reflected(messages.BitwiseRightShift)
+    __iand__, __ior__ = _binary(in_place.BitwiseAndInPlace), _binary(in_place.BitwiseOrInPlace)
+    __ixor__ = _binary(in_place.BitwiseXorInPlace)
+    __ilshift__ = _binary(in_place.BitwiseLeftShiftInPlace)
+    __irshift__ = _binary(in_place.BitwiseRightShiftInPlace)
+
+    astype = to = _method(messages.Cast)
+    real, imag = property(_method(messages.Real)), property(_method(messages.Imag))
+    reshape, permute = _of_integers(messages.Reshape), _of_integers(messages.Permute)
+    repeat, flip = _of_integers(messages.Repeat), _of_integers(messages.Flip)
+    broadcast_to = _method(messages.BroadcastTo)
+    clone = _method(messages.Clone)
+    contiguous = _method(messages.Contiguous)
+    diagonal = _method(messages.Diagonal)
+    narrow = _method(messages.Narrow)
+    split = _method(messages.Split)
+    squeeze = _method(messages.Squeeze)
+    transpose = _method(messages.Transpose)
+    unsqueeze = _method(messages.Unsqueeze)
+    abs = _method(messages.Abs)
+    clamp = _method(messages.Clamp)
+    conj = _method(messages.Conj)
+    exp = _method(messages.Exp)
+    log = _method(messages.Log)
+    masked_fill = _method(messages.MaskedFill)
+    relu = _method(messages.Relu)
+    round = _method(messages.Round)
+    sigmoid = _method(messages.Sigmoid)
+    sqrt = _method(messages.Sqrt)
+    square = _method(messages.Square)
+    tanh = _method(messages.Tanh)
+    sum = _method(messages.Sum)
+    mean = _method(messages.Mean)
+    softmax = _method(messages.Softmax)
+    argsort = _method(messages.Argsort)
+    sort = _method(messages.Sort)
+    topk = _method(messages.Topk)
+    gather = _method(messages.Gather)
+    index_select = _method(messages.IndexSelect)

@@ -3,6 +3,7 @@
 import re
 
 import baracuda_actor as ba
+from tests.ops.page import PAGE, current
 from tests.runtime.support import ROOT, run_python
 
 
@@ -13,11 +14,13 @@ def test_the_example_of_the_readme_runs(device):
     )
 
 
-def test_every_op_and_setting_is_documented():
-    ops = [name for name in vars(ba.ops) if not name.startswith("_")]
-    for page, names in (("ops.md", ops), ("service.md", ba.Settings.model_fields)):
-        text = (ROOT / "docs" / page).read_text()
-        assert [name for name in names if f"`{name}`" not in text] == []
+def test_the_page_of_ops_is_current():
+    assert PAGE.read_text() == current(), "run `make docs`"
+
+
+def test_every_setting_is_documented():
+    text = (ROOT / "docs" / "service.md").read_text()
+    assert [name for name in ba.Settings.model_fields if f"`{name}`" not in text] == []
 
 
 def test_every_link_leads_to_a_page():

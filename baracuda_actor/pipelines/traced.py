@@ -67,3 +67,6 @@ class TracedNumber(Traced, Number):
     __iadd__, __isub__, __imul__ = Tensor.__add__, Tensor.__sub__, Tensor.__mul__
     __itruediv__, __ifloordiv__ = Tensor.__truediv__, Tensor.__floordiv__
     __imod__, __ipow__ = Tensor.__mod__, Tensor.__pow__
+    __iand__, __ixor__ = Tensor.__and__, Tensor.__xor__
+    __ior__ = Tensor.__or__  # type: ignore[assignment]  # mypy takes this for `type.__or__`.
+    __ilshift__, __irshift__ = Tensor.__lshift__, Tensor.__rshift__

@@ -225,7 +225,9 @@ class WriteSlice(_SliceWrite):
     """Copies `src` into `dest`, with its first corner at `start`, and gives `dest`.
 
     `start` has an index for each dimension, as integers or as a tensor. With `dim`, it is one
-    integer or a tensor of one element, and the other dimensions start at 0.
+    integer or a tensor of one element, and the other dimensions start at 0. `src` is converted
+    to the dtype of `dest`. A start that does not fit raises `IndexOutOfRangeError`, and changes
+    nothing.
     """
 
     @property

@@ -144,7 +144,10 @@ class Diagonal(View):
 
 @message
 class SlidingWindow(View):
-    """Windows of `size` along a dimension, `step` apart. Each lies in a new last dimension."""
+    """Windows of `size` along a dimension, `step` apart. Each lies in a new last dimension.
+
+    It is the view that PyTorch's `Tensor.unfold` gives.
+    """
 
     input: Operand
     dimension: Int
