@@ -145,6 +145,7 @@ class Pad(_Moving):
     """With elements added before and after the last dimensions, or cut off where `pad` is negative.
 
     `pad` has a pair for each, the last dimension's first. Every mode takes any number of them.
+    "circular" wraps around at most once, over what is left after any cut.
     """
 
     pad: Ints

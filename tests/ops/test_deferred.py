@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 
 from baracuda_actor import IndexOutOfRangeError, InvalidRequestError, ops
 from baracuda_protocol import Nonzero
+from baracuda_protocol.counting import FillBins
+from baracuda_protocol.selection import MarkedIndices, marking
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -68,3 +70,12 @@ async def test_a_pipeline_refuses_it_even_of_a_weight(gpu):
     x = await gpu.upload(VALUES)
     with pytest.raises(InvalidRequestError, match="await it outside the pipeline"):
         gpu.pipeline(lambda: ops.nonzero(x))()
+
+
+async def test_a_second_step_keeps_within_its_result_whatever_it_is_given(gpu):
+    marks, offsets = (gpu.zeros(one.shape, dtype=one.dtype) for one in marking(5))
+    marks[...] = 255
+    indices = gpu.submit(MarkedIndices(marks, offsets, (5,), 2, False))
+    assert_array_equal(await indices.numpy(), [[0], [1]])
+    bins = gpu.submit(FillBins(await gpu.upload([1, -1, 2, 1], "int32"), 2))
+    assert_array_equal(await bins.numpy(), [0, 2])

@@ -82,3 +82,29 @@ async def test_embedding_with_a_huge_result(gpu):
     indices[-1] = 1
     rows = ops.embedding(indices, await gpu.upload([ROW, LAST_ROW], "float16"))
     assert_array_equal(await ends(rows), ENDS)
+
+
+async def test_joining_and_moving_more_than_2_to_the_31_elements(gpu):
+    x = await huge(gpu, "int8")
+    assert_array_equal(await ends(ops.cat([x, x[:, :3]], 1)), np.hstack([ENDS, ENDS[:, :3]]))
+    assert_array_equal(await ends(ops.cat([x[1:], x[:1]])), [ROW, LAST_ROW, ROW])
+    assert_array_equal(await ends(ops.flip(x, (0, 1))[::-1, ::-1]), ENDS)
+    assert_array_equal(await ends(ops.pad(x, (2, 1))), np.pad(ENDS, [(0, 0), (2, 1)]))
+    assert_array_equal(await ends(ops.tril(x, -1)), ENDS * [[0], [1], [1]])
+
+
+async def test_selecting_from_more_than_2_to_the_31_elements(gpu):
+    x = gpu.zeros((ROWS, WIDTH), dtype="int8")
+    places = [[0, 5], [ROWS // 2, 0], [ROWS - 1, WIDTH - 1]]
+    for row, column in places:
+        x[row, column] = 3
+    assert_array_equal(await (await ops.nonzero(x)).numpy(), places)
+    assert_array_equal(await (await ops.unique_consecutive(x)).numpy(), [0, 3] * 3)
+    counts = await ops.bincount(ops.reshape(x, (-1,)))
+    assert_array_equal(await counts.numpy(), [ROWS * WIDTH - 3, 0, 0, 3])
+
+
+async def test_selecting_from_more_tiles_than_one_round_sums(gpu):
+    array = (np.random.default_rng(0).integers(0, 64, 2**26 + 20_011, np.int8) == 0).view(np.int8)
+    (indices,) = await ops.nonzero(await gpu.upload(array), as_tuple=True)
+    assert_array_equal(await indices.numpy(), np.flatnonzero(array))
