@@ -17,7 +17,6 @@ GROUPS = (
     "blas",
     "solver",
     "fft",
-    "fft_plans",
     "transfers",
     "pipelines",
     "minilm",

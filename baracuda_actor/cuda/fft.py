@@ -1,6 +1,7 @@
 """Fourier transforms on cuFFT. Their work area comes from the pool, for each call."""
 
 import ctypes
+import math
 
 from nvmath.bindings import cufft
 
@@ -20,10 +21,13 @@ def _fourier(call: Fourier, linker: Linker) -> None:
     cufft.set_auto_allocation(plan, 0)
     if call.scale != 1:
         _add_callback(plan, call, linker)
+    sides = call.source, call.target
+    # With no shapes given, cuFFT takes both sides as dense, for which it may have better kernels.
+    is_dense = all((end.stride, end.distance) == (1, math.prod(end.shape)) for end in sides)
     ends = [
         part
-        for end in (call.source, call.target)
-        for part in ([*end.shape], end.stride, end.distance, data_type(end.dtype))
+        for end in sides
+        for part in (0 if is_dense else [*end.shape], end.stride, end.distance, data_type(end.dtype))
     ]
     precision = data_type(dtypes.complex_of(call.source.dtype))
     rank = len(call.points)

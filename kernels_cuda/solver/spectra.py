@@ -2,7 +2,7 @@
 
 from baracuda_protocol import Eig, Svd, Svdvals, dtypes
 from baracuda_protocol.solver import Hermitian
-from kernels_cuda.calls import Geev, Gesvd, Syev
+from kernels_cuda.calls import Geev, Gesvd, Gesvdp, Syev
 from kernels_cuda.map import map_into
 from kernels_cuda.plan import UNKNOWN_FLOPS, Buffer, Builder, planner
 from kernels_cuda.solver import small
@@ -22,6 +22,9 @@ from kernels_cuda.solver.matrices import (
     screened,
 )
 from kernels_cuda.source import Input
+
+MIN_POLAR_ORDER = 512
+"""From here the polar method, which is mostly matrix products, finds singular vectors sooner."""
 
 
 @planner.register
@@ -70,7 +73,7 @@ def _singular(request: Svd | Svdvals, builder: Builder) -> None:
         fill_identity(builder, vectors[0])
         return
     is_own = columns <= small.MAX_ORDER and small.suits_columns(tall, (rows + columns, columns))
-    (_rotate if is_own else _bidiagonalise)(builder, tall, values, vectors, infos)
+    (_rotate if is_own else _by_library)(builder, tall, values, vectors, infos)
     report(request, builder, infos)
 
 
@@ -100,7 +103,7 @@ def _rotate(
         map_into(builder, v.buffer, "FlipIfNegative", [v.buffer, signs], header=FUNCTORS)
 
 
-def _bidiagonalise(
+def _by_library(
     builder: Builder,
     tall: Matrices,
     values: Buffer,
@@ -108,10 +111,14 @@ def _bidiagonalise(
     infos: Buffer,
 ) -> None:
     work, codes = screened(builder, tall, infos), new_codes(builder, infos)
-    targets = (vectors[0], vectors[1].H) if vectors else ()
+    if vectors and tall.sizes[1] >= MIN_POLAR_ORDER:
+        routine: type[Gesvd] = Gesvdp
+        targets = [*vectors]
+    else:
+        routine, targets = Gesvd, [vectors[0], vectors[1].H] if vectors else []
     found = [Matrices.new(builder, one.batch, one.sizes, one.dtype) for one in targets]
     stacks = tuple(one.stack(builder) for one in found)
-    builder.add(Gesvd(work.stack(builder), stacks, values.pointer, codes.pointer))
+    builder.add(routine(work.stack(builder), stacks, values.pointer, codes.pointer))
     for target, own in zip(targets, found, strict=True):
         copy(builder, target, own)
     merge(builder, infos, codes)

@@ -81,6 +81,21 @@ async def test_svd(gpu, kind, shape, dtype):
     assert (np.diff(s.real, append=0) <= 0).all()
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize(("shape", "dtype"), [((530, 512), "float32"), ((512, 520), "complex128")])
+@kinds
+async def test_svd_by_the_polar_method(gpu, kind, shape, dtype):
+    await test_svd(gpu, kind, shape, dtype)
+
+
+@pytest.mark.cuda
+async def test_the_polar_method_takes_a_matrix_of_zeros(gpu):
+    u, s, vh = await fetched(ops.svd(gpu.zeros(530, 512)))
+    assert_array_equal(s, 0)
+    assert_orthonormal(u, "float32")
+    assert_orthonormal(vh, "float32")
+
+
 @dtypes
 @orders
 async def test_eig(gpu, order, dtype):
