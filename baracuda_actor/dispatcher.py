@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from threading import get_ident
 from typing import Any, TypeVar
 
+from baracuda_actor.composites import submit_steps
 from baracuda_actor.deferred import Awaited, tensors_of
 from baracuda_actor.host import Host, Poster
 from baracuda_actor.interop import Interop
@@ -68,6 +69,8 @@ class Dispatcher(Host):
                 return tensor
         if isinstance(request, Random):
             request = request.seeded()
+        if request.is_stepwise():
+            return submit_steps(request)
         key, handles, scalars = request.split()
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if isinstance(job, Views):
@@ -92,6 +95,8 @@ class Dispatcher(Host):
                 return self.submit(request, route)
             except MailboxFullError:
                 pass
+        if request.is_stepwise():
+            return submit_steps(request)
         self.lanes.check_open()
         if isinstance(request, Random):
             request = request.seeded()

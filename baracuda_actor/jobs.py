@@ -12,6 +12,7 @@ from baracuda_actor.program import Assembler
 from baracuda_actor.settings import Settings
 from baracuda_actor.topology import Route, Topology
 from baracuda_protocol import Empty, Request
+from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fft import Transform
 from baracuda_protocol.layout import Layout, storage_size
 from baracuda_protocol.request import Composite, naming
@@ -110,6 +111,8 @@ class JobCache(dict[Hashable, Job | Views]):
     def _build(self, request: Request) -> Job | Views:
         if (views := Views.of(request)) is not None:
             return views
+        if request.is_stepwise():
+            raise InvalidRequestError("it is several requests, and has no plan of its own")
         layouts = [layout.checked() for layout in request.infer()]
         request.check_scalars()
         _, handles, scalars = request.split()

@@ -11,11 +11,11 @@ from baracuda_protocol.layout import ALIGNMENT
 from baracuda_protocol.operand import Operand
 from kernels_cuda.blas import matrix_of
 from kernels_cuda.calls import Gemm, Scales
+from kernels_cuda.folding import fold_last
 from kernels_cuda.geometry import ceil_div
 from kernels_cuda.kernel import template
 from kernels_cuda.map import as_bits, copy_into, fill, map_into
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.reduce import fold_last
 from kernels_cuda.source import Input, Rounded, Source
 
 _FLOAT32, _INT8, _INT32, _INT64 = map(dtypes.named, ("float32", "int8", "int32", "int64"))

@@ -3,15 +3,13 @@
 from baracuda_protocol import Asum, Dot, Nrm2, dtypes
 from baracuda_protocol.blas_vectors import Extreme, Measure
 from baracuda_protocol.dtypes import DType
-from kernels_cuda.plan import Builder, Constant, planner
-from kernels_cuda.reduce import fold_last
-from kernels_cuda.source import Input, Position, Source
+from kernels_cuda.folding import fold_last
+from kernels_cuda.plan import Builder, planner
+from kernels_cuda.source import Source
 
 
-def _measure(
-    request: Measure, builder: Builder, term: str, fold: str, dtype: DType, *more: Input
-) -> None:
-    inputs = [*map(builder.tensor, request.tensors()), *more]
+def _measure(request: Measure, builder: Builder, term: str, fold: str, dtype: DType) -> None:
+    inputs = [*map(builder.tensor, request.tensors())]
     source = Source.of(term, inputs, request.x.shape, "blas.cuh")
     fold_last(builder, builder.results[0], fold, source, dtypes.widened(dtype))
 
@@ -36,5 +34,5 @@ def _nrm2(request: Nrm2, builder: Builder) -> None:
 
 @planner.register
 def _extreme(request: Extreme, builder: Builder) -> None:
-    more = Position((1,)), Constant.of(request.sign, dtypes.named("int64"))
-    _measure(request, builder, "Candidate", "FirstLargest", dtypes.named("complex128"), *more)
+    fold = "Argmax" if request.sign > 0 else "Argmin"
+    _measure(request, builder, "Taxicab", fold, dtypes.real_of(request.x.dtype))

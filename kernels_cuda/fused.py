@@ -31,8 +31,8 @@ def _fused(request: Fused, builder: Builder) -> None:
     if reader is None:
         map_source(builder, out, _source_of(request, steps, builder), steps[-1].dtype)
         return
-    # A reader takes its input as converted to the dtype of its result.
-    handover = Step("Identity", (Argument(len(steps) - 1, out.dtype),), out.dtype)
+    dtype = reader.read_dtype() if isinstance(reader, Reduction) else out.dtype
+    handover = Step("Identity", (Argument(len(steps) - 1, dtype),), dtype)
     source = _source_of(request, (*steps, handover), builder)
     if isinstance(reader, Reduction):
         reduce(reader, builder, source)

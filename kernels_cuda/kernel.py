@@ -25,6 +25,8 @@ class Kernel(NamedTuple):
     """Source that goes after the headers, once for all the kernels that share it."""
     resident: int = 0
     """The blocks that a multiprocessor needs, whose registers the compiler may then use up."""
+    cluster: int = 1
+    """So many neighbouring blocks run together, and can reach each other's shared memory."""
 
     @property
     def name(self) -> str:
@@ -42,11 +44,12 @@ class Kernel(NamedTuple):
     def definition(self) -> str:
         # The assertions catch a planner that disagrees with its kernel, with no GPU at hand.
         bounds = f"{self.threads}, {self.resident}" if self.resident else self.threads
+        cluster = f" __cluster_dims__({self.cluster})" if self.cluster > 1 else ""
         return f"""
 using {self.name}_t = {self.struct};
 static_assert(sizeof({self.name}_t::Params) == 8 * {self.words});
 static_assert({self.name}_t::threads == {self.threads});
-extern "C" __global__ void __launch_bounds__({bounds})
+extern "C" __global__ void __launch_bounds__({bounds}){cluster}
 {self.name}(const __grid_constant__ {self.name}_t::Params params) {{
     {self.name}_t::run(params);
 }}

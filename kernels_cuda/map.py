@@ -20,6 +20,8 @@ LONG_PACKS = 2
 MIN_PACKS = 2**18
 """Fewer than this do not fill the device, even at one for each thread."""
 TILE = 32
+SQUARES = 16
+MAX_SQUARE = 8
 MIN_TILED = 2**16
 """A smaller transpose is served by the cache, whichever way it is read."""
 
@@ -109,11 +111,19 @@ def tiling_of(out: Buffer, source: Source, result: DType | None) -> Mapping | No
     *outer, rows, columns = target.shape
     if min(rows, columns) < TILE // 2:
         return None
-    reader, operands = source.over(layouts).spelled(1)
-    tiles = [*outer, ceil_div(rows, TILE), ceil_div(columns, TILE)]
     types = (index_type(target, *layouts), out.dtype if result is None else result, out.dtype)
+    turned = source.over([layout.swap(last - 1, last) for layout in layouts])
+    width = min(ALIGNMENT // max(tensor.dtype.itemsize, out.dtype.itemsize), MAX_SQUARE)
+    is_even = columns % width == 0 and turned.suits_packs(width) and is_packable(target, width)
+    if width > 1 and is_even and min(rows, columns) >= 4 * width:
+        (reader, operands), side = turned.spelled(width), SQUARES * width
+        struct = template("Turned", reader, target.ndim, *types, width)
+    else:
+        (reader, operands), side = source.over(layouts).spelled(1), TILE
+        struct = template("Tiled", reader, target.ndim, *types)
+    tiles = [*outer, ceil_div(rows, side), ceil_div(columns, side)]
     words: list[Word] = [rows, columns, *tiles, out.pointer, *target.strides, *operands]
-    return Mapping(template("Tiled", reader, target.ndim, *types), words, math.prod(tiles))
+    return Mapping(struct, words, math.prod(tiles))
 
 
 def _width(target: Layout, source: Source) -> int:

@@ -4,27 +4,21 @@ from collections.abc import Sequence
 from functools import singledispatch
 from math import prod
 
-from baracuda_protocol import LayerNorm, RmsNorm, Softmax
-from baracuda_protocol.layout import Layout
-from baracuda_protocol.norm import RowNorm, TrailingNorm
+from baracuda_protocol import GroupNorm, LayerNorm, LogSoftmax, RmsNorm, dtypes
+from baracuda_protocol.layout import Layout, Shape
+from baracuda_protocol.norm import Exponential, RowNorm, TrailingNorm
 from baracuda_protocol.operand import Operand
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import (
-    ceil_div,
-    coalesced,
-    index_type,
-    is_packable,
-    joined,
-    pack_width,
-    power_of_two_above,
-)
+from kernels_cuda.folding import Fold, fold_into
 from kernels_cuda.kernel import template
-from kernels_cuda.map import dense, map_source
+from kernels_cuda.map import dense, map_into, map_source
 from kernels_cuda.plan import Buffer, Builder, planner
-from kernels_cuda.source import Source
+from kernels_cuda.rows import rewrite_rows
+from kernels_cuda.source import Rounded, Source
 
-MAX_LANES = 1024
-WARP = 32
+MAX_OWN_COLUMN = 16
+"""Along an outer dimension, a thread holds this many values by itself."""
+MIN_COLUMNS = 8
 
 
 @planner.register
@@ -40,75 +34,81 @@ def normalize(request: RowNorm, builder: Builder, source: Source) -> None:
 
 
 @normalize.register
-def _softmax(request: Softmax, builder: Builder, source: Source) -> None:
-    def by_rows(layout: Layout) -> Layout:
-        return layout.move_last(request.axis()) if layout.ndim else layout.insert(0)
+def _softmax(request: Exponential, builder: Builder, source: Source) -> None:
+    (out,), axis, is_log = builder.results, request.axis(), isinstance(request, LogSoftmax)
+    shape = out.layout.shape
+    if prod(shape[axis + 1 :]) >= MIN_COLUMNS and shape[axis] > MAX_OWN_COLUMN:
+        _softmax_of_columns(builder, source, axis, is_log)
+        return
 
-    (out,) = builder.results
-    _rewrite_rows(builder, out.view(by_rows(out.layout)), source.viewed(by_rows), "Softmax", [0])
+    def by_rows(layout: Layout) -> Layout:
+        return layout.move_last(axis) if layout.ndim else layout.insert(0)
+
+    target, function = out.view(by_rows(out.layout)), template("Softmax", is_log)
+    rewrite_rows(builder, target, source.viewed(by_rows), function, [0])
+
+
+def _softmax_of_columns(builder: Builder, source: Source, axis: int, is_log: bool) -> None:
+    """Two passes that run along memory are quicker than one across it."""
+    (out,), (first, *_) = builder.results, source.inputs
+    shape, wide = out.layout.shape, dtypes.widened(out.dtype)
+    if source.preamble or not isinstance(first, Rounded):
+        map_source(builder, out, source)
+        first = Rounded(out, out.dtype)
+    shares = builder.scratch((*shape[:axis], 1, *shape[axis + 1 :]), dtypes.complex_of(wide))
+    values, fold = Source.of("Identity", [first], shape, "norm.cuh"), template("Shares", is_log)
+    fold_into(builder, shares, Fold(fold, wide), values, (axis,))
+    map_into(builder, out, template("Share", is_log), [first, shares], header="norm.cuh")
 
 
 @normalize.register
 def _layer_norm(request: LayerNorm, builder: Builder, source: Source) -> None:
-    _trailing_norm(request, builder, source, [request.weight, request.bias], float(request.eps))
+    affine = [request.weight, request.bias]
+    _affine(request, builder, source, _rows_of(request), affine, [float(request.eps)])
 
 
 @normalize.register
 def _rms_norm(request: RmsNorm, builder: Builder, source: Source) -> None:
-    _trailing_norm(request, builder, source, [request.weight], request.epsilon())
+    _affine(request, builder, source, _rows_of(request), [request.weight], [request.epsilon()])
 
 
-def _trailing_norm(
-    request: TrailingNorm,
+@normalize.register
+def _group_norm(request: GroupNorm, builder: Builder, source: Source) -> None:
+    (batch, channels, *rest), groups = request.input.shape, request.num_groups
+    sizes = [groups, channels // groups, plane := prod(rest)]
+    rows, affine = (batch, groups, prod(sizes[1:])), [request.weight, request.bias]
+    _affine(request, builder, source, rows, affine, [float(request.eps), *sizes], plane)
+
+
+def _rows_of(request: TrailingNorm) -> Shape:
+    row = request.normalized_shape
+    return (*request.input.shape[: -len(row)], prod(row))
+
+
+def _affine(
+    request: RowNorm,
     builder: Builder,
     source: Source,
+    shape: Shape,
     affine: Sequence[Operand | None],
-    eps: float,
+    numbers: Sequence[Word],
+    run: int = 0,
 ) -> None:
-    (out,), row = builder.results, request.normalized_shape
-    target = out.view(Layout.dense((*out.layout.shape[: -len(row)], prod(row)), out.dtype))
+    """Plans a functor whose members are the addresses of these tensors, and then the numbers."""
+    (out,) = builder.results
+    target = out.view(Layout.dense(shape, out.dtype))
     rows = [None if x is None else dense(builder, builder.tensor(x)) for x in affine]
     function = template(type(request).__name__, *((row or out).dtype for row in rows))
     members: list[Word] = [0 if row is None else row.pointer for row in rows]
-    source = _reshaped(builder, source, target.layout)
-    _rewrite_rows(builder, target, source, function, [*members, eps])
+    source = _reshaped(builder, source, target)
+    rewrite_rows(builder, target, source, function, [*members, *numbers], run=run)
 
 
-def _reshaped(builder: Builder, source: Source, like: Layout) -> Source:
+def _reshaped(builder: Builder, source: Source, target: Buffer) -> Source:
     """The source under another shape, by way of scratch space if its strides do not allow that."""
-    layouts = [layout.reshape(like.shape) for layout in source.layouts]
+    layouts = [layout.reshape(target.layout.shape) for layout in source.layouts]
     if all(layouts):
         return source.over([*filter(None, layouts)])
-    copy = builder.scratch(source.layouts[0].shape, like.dtype)
+    copy = builder.scratch(source.layouts[0].shape, target.dtype)
     map_source(builder, copy, source)
-    return Source.plain(copy.view(like), like.dtype)
-
-
-def _rewrite_rows(
-    builder: Builder, out: Buffer, source: Source, function: str, members: Sequence[Word]
-) -> None:
-    """Applies a functor, made of the words `members`, along the last dimension."""
-    size = out.layout.shape[-1]
-    width = min(pack_width(out.dtype, *(layout.dtype for layout in source.moving())), 8)
-    if not (source.suits_packs(width) and is_packable(out.layout, width)):
-        width = 1
-    packs = power_of_two_above(size // width)
-    items = min(max(packs // WARP, 1), 4 if width > 1 else 8)
-    lanes, items = (packs // items, items) if packs <= items * MAX_LANES else (MAX_LANES, 0)
-    threads = lanes if lanes > WARP else 128
-
-    layouts = [out.layout, *source.layouts]
-    starts = coalesced(*(layout.take(range(layout.ndim - 1)) for layout in layouts))
-    target, *inputs = map(joined, starts, (layout.take([-1]) for layout in layouts))
-    reader, operands = source.over(inputs).spelled(width)
-    words: list[Word] = [starts[0].size, size, target.strides[-1], *starts[0].shape]
-    words += [out.pointer, *starts[0].strides, *operands, *members]
-    mapping = (starts[0].ndim, width, lanes, items, index_type(*layouts))
-    builder.launch(
-        ["norm.cuh", *source.headers],
-        template("Rows", function, reader, out.dtype, *mapping),
-        words,
-        blocks=ceil_div(starts[0].size, threads // lanes),
-        threads=threads,
-        preamble=source.preamble,
-    )
+    return Source.plain(copy.view(target.layout), target.dtype)

@@ -147,11 +147,14 @@ class Builder:
         shared: int = 0,
         preamble: str = "",
         resident: int = 0,
+        cluster: int = 1,
     ) -> None:
         if blocks > MAX_BLOCKS:
             raise InvalidRequestError("the tensors are too large for one kernel")
         if blocks:
-            kernel = Kernel(tuple(headers), struct, len(words), threads, shared, preamble, resident)
+            kernel = Kernel(
+                tuple(headers), struct, len(words), threads, shared, preamble, resident, cluster
+            )
             self.add(Launch(kernel, blocks, tuple(words)))
 
     def launch_source(

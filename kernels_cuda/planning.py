@@ -21,6 +21,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     random,
     random_tokens,
     reduce,
+    scan,
     selection,
     shape,
     shape_joins,

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import Layout, Shape
-from kernels_cuda.calls import Word
+from kernels_cuda.calls import Pointer, Word
 from kernels_cuda.geometry import is_packable
 from kernels_cuda.kernel import element_type, template
 from kernels_cuda.plan import Buffer, Constant
@@ -27,6 +27,13 @@ class Position(NamedTuple):
     base: Word = 0
 
 
+class States(NamedTuple):
+    """What a fold has found of each part of its input. They are read one at a time."""
+
+    type: str
+    start: Pointer
+
+
 Input: TypeAlias = Buffer | Rounded | Constant | Position
 
 
@@ -34,7 +41,7 @@ class Source(NamedTuple):
     """`function(*inputs)`. A planner rearranges the layouts, all alike, to suit its skeleton."""
 
     function: str
-    inputs: Sequence[Rounded | Constant | Position]
+    inputs: Sequence[Rounded | Constant | Position | States]
     layouts: Sequence[Layout]
     """One for each input, all of one shape."""
     headers: tuple[str, ...] = ()
@@ -59,6 +66,12 @@ class Source(NamedTuple):
     def viewed(self, view: Callable[[Layout], Layout]) -> "Source":
         return self.over([view(layout) for layout in self.layouts])
 
+    def start(self) -> Pointer:
+        """Where its states lie, if it is made of those."""
+        (states,) = self.inputs
+        assert isinstance(states, States)
+        return states.start
+
     def tensors(self) -> list[Layout]:
         pairs = zip(self.inputs, self.layouts, strict=True)
         return [layout for one, layout in pairs if isinstance(one, Rounded)]
@@ -75,6 +88,7 @@ class Source(NamedTuple):
         """Whether rows are whole packs, and reading them so would spare any loads."""
         moving = self.moving()
         gains = not moving or any(is_packable(layout, width) for layout in moving)
+        gains &= not isinstance(self.inputs[0], States)
         return gains and self.layouts[0].shape[-1] % width == 0
 
     def spelled(self, width: int) -> tuple[str, list[Word]]:
@@ -101,8 +115,10 @@ def _distinct_bytes(layout: Layout) -> int:
 
 
 def _reader(
-    one: Rounded | Constant | Position, layout: Layout, width: int
+    one: Rounded | Constant | Position | States, layout: Layout, width: int
 ) -> tuple[str, list[Word]]:
+    if isinstance(one, States):
+        return template("FromStates", one.type), [one.start, *layout.strides]
     if isinstance(one, Position):
         return "FromPosition", [one.base, *layout.strides]
     if isinstance(one, Constant):

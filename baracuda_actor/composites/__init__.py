@@ -4,8 +4,9 @@ from baracuda_actor.composites import (  # noqa: F401 - importing a family regis
     blas,
     elementwise,
     norm,
+    reduce,
     solver,
 )
-from baracuda_actor.composites.compose import compose
+from baracuda_actor.composites.compose import compose, submit_steps
 
-__all__ = ["compose"]
+__all__ = ["compose", "submit_steps"]

@@ -21,6 +21,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     norm,
     random,
     reduce,
+    scan,
     selection,
     shape,
     shape_joins,

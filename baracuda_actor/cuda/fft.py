@@ -27,7 +27,12 @@ def _fourier(call: Fourier, linker: Linker) -> None:
     ends = [
         part
         for end in sides
-        for part in (0 if is_dense else [*end.shape], end.stride, end.distance, data_type(end.dtype))
+        for part in (
+            0 if is_dense else [*end.shape],
+            end.stride,
+            end.distance,
+            data_type(end.dtype),
+        )
     ]
     precision = data_type(dtypes.complex_of(call.source.dtype))
     rank = len(call.points)

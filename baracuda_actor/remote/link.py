@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from baracuda_actor.composites import submit_steps
 from baracuda_actor.deadline import Deadlines
 from baracuda_actor.deferred import Awaited, tensors_of
 from baracuda_actor.host import Host, Poster
@@ -112,6 +113,8 @@ class Link(Host):
             return self.tracer.submit(request)
         if isinstance(request, Random):
             request = request.seeded()
+        if request.is_stepwise():
+            return submit_steps(request)
         key, handles, scalars = request.split()
         op = self._ops.get(key) or self._define(key, request)
         if isinstance(op, Views):

@@ -20,29 +20,11 @@ struct WideSquare {
 };
 
 struct RootOfSum : Sum {
-    static double finish(double total, int64) { return sqrt(total); }
+    static double finish(double total, double) { return sqrt(total); }
 };
 
 struct Hypot : Sum {
     template <class T> static T combine(T a, T b) { return hypot(a, b); }
-};
-
-// A key and its index travel as the two parts of a complex number.
-struct Candidate {
-    template <class T>
-    complex128 operator()(T x, int64 index, int64 sign) const {
-        return {double(taxicab(x)) * sign, double(index)};
-    }
-};
-
-struct FirstLargest {
-    template <class T> static T identity() { return {-infinity<double>(), infinity<double>()}; }
-    static complex128 finish(complex128 best, int64) { return {best.im, 0}; }
-
-    static complex128 combine(complex128 a, complex128 b) {
-        bool is_tie = a.re == b.re || (isnan(a.re) && isnan(b.re));
-        return (is_tie ? a.im < b.im : a.re > b.re || isnan(a.re)) ? a : b;
-    }
 };
 
 struct UnlessZero {

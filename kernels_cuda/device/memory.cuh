@@ -6,6 +6,7 @@
 // Neighbouring elements that move in loads and stores of up to 16 bytes.
 template <class T, int Width>
 struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Pack {
+    using Item = T;
     T items[Width];
     T& operator[](int i) { return items[i]; }
     const T& operator[](int i) const { return items[i]; }

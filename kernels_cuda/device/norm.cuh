@@ -3,17 +3,38 @@
 
 #include "rows.cuh"
 
+// A row with an infinite peak gives NaN throughout, as in PyTorch.
+template <bool Logarithm>
+struct Share {
+    template <class T>
+    static T prepared(Complex<T> state) {
+        return (Logarithm ? log(state.im) : 1 / state.im) + (state.re - state.re);
+    }
+
+    template <class T>
+    static T of(T x, T peak, T prepared) {
+        return Logarithm ? x - peak - prepared : quick_exp(x - peak) * prepared;
+    }
+
+    // For the map skeleton, after a reduction by `Shares`.
+    template <class T> T operator()(T x, Complex<T> shares) const { return of(x, shares.re, shares.im); }
+};
+
+template <bool Logarithm>
+struct Shares : Exponentials {
+    template <class S> static S finish(S state, double) { return {state.re, Share<Logarithm>::prepared(state)}; }
+};
+
+template <bool Logarithm>
 struct Softmax {
     int64 unused;
 
     template <class Row>
-    void operator()(const Row& row) const {
-        using T = typename Row::T;
-        T peak = row.fold(-infinity<T>(), Larger{}, [](T x) { return x; });
-        T scale = 1 / row.fold(0, Plus{}, [=](T x) { return exp(x - peak); });
+    void operator()(Row& row) const {
+        auto shares = Shares<Logarithm>::finish(row.template fold<Exponentials>(), 0);
         row.write([=](auto& values, auto) {
 #pragma unroll
-            for (int i = 0; i < Row::width; i++) values[i] = exp(values[i] - peak) * scale;
+            for (int i = 0; i < Row::width; i++) values[i] = Share<Logarithm>{}(values[i], shares);
         });
     }
 };
@@ -25,14 +46,10 @@ struct LayerNorm {
     double eps;
 
     template <class Row>
-    void operator()(const Row& row) const {
+    void operator()(Row& row) const {
         using T = typename Row::T;
-        // Measuring from the first element keeps a large mean from swamping the differences.
-        T origin = row.first();
-        T mean = row.fold(0, Plus{}, [=](T x) { return x - origin; }) / row.size;
-        auto centred = [=](T x) { return x - origin - mean; };
-        T variance = row.fold(0, Plus{}, [=](T x) { return centred(x) * centred(x); }) / row.size;
-        T scale = rsqrt(variance + T(eps));
+        Moments<T> moments = row.template fold<Var>();
+        T scale = rsqrt(moments.spread / row.size + T(eps));
         row.write([&](auto& values, auto column) {
             Pack<Weight, Row::width> weights;
             Pack<Bias, Row::width> biases;
@@ -40,10 +57,34 @@ struct LayerNorm {
             if (bias) biases = load<Bias, Row::width>(bias, column);
 #pragma unroll
             for (int i = 0; i < Row::width; i++) {
-                values[i] = centred(values[i]) * scale;
+                values[i] = (values[i] - moments.mean) * scale;
                 if (weight) values[i] *= convert<T>(weights[i]);
                 if (bias) values[i] += convert<T>(biases[i]);
             }
+        });
+    }
+};
+
+// A row is one group of `channels`, each a `plane` of whole packs. `weight` and `bias` may be null.
+template <class Weight, class Bias>
+struct GroupNorm {
+    int64 weight, bias;
+    double eps;
+    int64 groups, channels, plane;
+
+    template <class Row>
+    void operator()(Row& row) const {
+        using T = typename Row::T;
+        using Index = decltype(row.size);
+        Moments<T> moments = row.template fold<Var>();
+        T scale = rsqrt(moments.spread / row.size + T(eps));
+        Index first = row.number % Index(groups) * Index(channels);
+        row.write([&](auto& values, Index column) {
+            Index channel = first + column / Index(plane);
+            T slope = weight ? scale * convert<T>(load<Weight>(weight, channel)[0]) : scale;
+            T shift = bias ? convert<T>(load<Bias>(bias, channel)[0]) : 0;
+#pragma unroll
+            for (int i = 0; i < Row::width; i++) values[i] = (values[i] - moments.mean) * slope + shift;
         });
     }
 };
@@ -55,9 +96,9 @@ struct RmsNorm {
     double eps;
 
     template <class Row>
-    void operator()(const Row& row) const {
+    void operator()(Row& row) const {
         using T = typename Row::T;
-        T scale = rsqrt(row.fold(0, Plus{}, [](T x) { return x * x; }) / row.size + T(eps));
+        T scale = rsqrt(row.template fold<SumOfSquares>() / row.size + T(eps));
         row.write([&](auto& values, auto column) {
             Pack<Weight, Row::width> weights;
             if (weight) weights = load<Weight, Row::width>(weight, column);

@@ -1,15 +1,16 @@
-// The row skeleton: a functor takes statistics of a row, and then rewrites it.
+// The row skeleton: a functor folds a row once, and then rewrites it.
 //
-// `Lanes` threads share a row and each keeps `Items` packs in registers, so the row is read once.
-// With no items the row is too wide for that, and every pass reads it again, mostly from L2.
-// Memory bandwidth is the limit.
+// Some threads of a block share a row, or all those of a cluster of `Blocks`. Each keeps `Items`
+// packs in registers, so the row is read once. A row too wide for that `Streams`: it is read again
+// from its end, much of it from L2. Memory bandwidth is the limit.
 #pragma once
 
+#include "cluster.cuh"
+#include "folds.cuh"
 #include "source.cuh"
-#include "warp.cuh"
 
 // The source `In` gives values that are already rounded to `Out`, and widened.
-template <class In, class Out, int Rank, int Width, int Lanes, int Items, class Index>
+template <class In, class Out, int Rank, int Width, int Items, int Blocks, bool Streams, class Index>
 struct Row {
     using T = Wide<Out>;
     using Values = Pack<T, Width>;
@@ -18,69 +19,84 @@ struct Row {
     const In& input;
     Site<Rank, Index> site;
     int64 output;
-    Index size, out_step;
+    Index number, size, out_step;
+    int lanes;
     bool exists;  // Threads past the last row repeat it, to keep the shuffles whole.
-    Values held[Items ? Items : 1];
+    Values held[Items];
 
-    template <int W = Width>
-    Pack<T, W> read(Index column) const {
-        return input.template read<W>(site.then(Site<1, Index>(column, {size})));
+    Index step() const { return lanes * (Blocks * Width); }
+
+    Index own_column() const {
+        return (blockIdx.x % Blocks * lanes + (threadIdx.x & (lanes - 1))) * Width;
     }
 
-    void hold() {
+    // Packs past the end read the last one again, so that no branch parts the loads.
+    void hold(Index first) {
 #pragma unroll
-        for (int i = 0; i < Items; i++)
-            if (Index column = column_of(i); column < size) held[i] = read(column);
-    }
-
-    static Index column_of(Index item) { return (item * Lanes + threadIdx.x % Lanes) * Width; }
-
-    template <class Visit>
-    void visit(Visit visit) const {
-        if constexpr (Items) {
-#pragma unroll
-            for (int i = 0; i < Items; i++)
-                if (Index column = column_of(i); column < size) visit(held[i], column);
-        } else {
-#pragma unroll 2
-            for (Index column = column_of(0); column < size; column += Lanes * Width)
-                visit(read(column), column);
+        for (int i = 0; i < Items; i++) {
+            Site<1, Index> column(min(first + i * step(), size - Width), {size});
+            held[i] = input.template read<Width>(site.then(column));
         }
     }
 
-    T first() const { return read<1>(0)[0]; }
-
-    // Combines term(x) over the row.
-    template <class Combine, class Term>
-    T fold(T identity, Combine combine, Term term) const {
-        T total = identity;
-        visit([&](const Values& values, Index) {
+    template <class Function, class State>
+    State take(State state, Index first) const {
+        constexpr int group = Width == 1 ? 4 : 1;
 #pragma unroll
-            for (int i = 0; i < Width; i++) total = combine(total, term(values[i]));
-        });
-        return fold_lanes<Lanes>(total, combine);
+        for (int i = 0; i < Items; i += group) {
+            if (first + (i + group - 1) * step() < size) {
+                Pack<T, group * Width> values;
+#pragma unroll
+                for (int j = 0; j < group * Width; j++) values[j] = held[i + j / Width][j % Width];
+                state = Function::combine(state, fold_batch<Function>(values, 0, 0));
+                continue;
+            }
+#pragma unroll
+            for (int j = i; j < i + group - 1; j++)
+                if (first + j * step() < size) state = Function::combine(state, Function::lift(held[j][0], 0));
+        }
+        return state;
+    }
+
+    template <class Function>
+    auto fold() {
+        auto state = Function::template identity<StateOf<Function, T, int>>();
+        Index first = own_column();
+        do {
+            hold(first);
+            state = take<Function>(state, first);
+        } while (Streams && (first += Items * step()) < size);
+        return Cluster<Blocks>::template fold<Function>(fold_together<Function>(state, lanes));
     }
 
     // Stores each pack after change(values, column) has altered it.
     template <class Change>
-    void write(Change change) const {
+    void write(Change change) {
         if (!exists) return;
-        visit([&](Values values, Index column) {
-            change(values, column);
-            Pack<Out, Width> results;
+        Index round = Items * step(), first = own_column() + (Streams ? (size - 1) / round * round : 0);
+        do {
+            if constexpr (Streams) hold(first);
 #pragma unroll
-            for (int i = 0; i < Width; i++) results[i] = convert<Out>(values[i]);
-            store(output, Width > 1 ? column : column * out_step, results);
-        });
+            for (int i = 0; i < Items; i++) {
+                Index column = first + i * step();
+                if (column >= size) continue;
+                change(held[i], column);
+                Pack<Out, Width> results;
+#pragma unroll
+                for (int j = 0; j < Width; j++) results[j] = convert<Out>(held[i][j]);
+                store(output, Width > 1 ? column : column * out_step, results);
+            }
+        } while (Streams && (first -= round) >= 0);
     }
 };
 
-template <class Function, class In, class Out, int Rank, int Width, int Lanes, int Items, class Index>
+template <class Function, class In, class Out, int Rank, int Width, int Threads, int Items, int Blocks,
+          bool Streams, class Index>
 struct Rows {
-    static constexpr int threads = Lanes > 32 ? Lanes : 128;
+    static constexpr int threads = Threads;
 
     struct Params {
-        int64 rows, size, out_step;
+        int64 rows, size, out_step, lane_bits;
         int64 sizes[Rank];
         Strided<Rank> out;
         In in;
@@ -88,12 +104,15 @@ struct Rows {
     };
 
     static void run(const Params& p) {
-        Index number = Index(blockIdx.x) * (threads / Lanes) + threadIdx.x / Lanes;
+        Cluster<Blocks>::start();
+        bool is_shared = Threads <= 256 && Blocks == 1 && !Streams;
+        int bits = p.lane_bits, lanes = is_shared ? 1 << bits : Threads;
+        Index number = blockIdx.x / Blocks;
+        if (is_shared) number = number * (Threads >> bits) + (threadIdx.x >> bits);
         Site<Rank, Index> site(min(number, Index(p.rows) - 1), p.sizes);
-        Row<In, Out, Rank, Width, Lanes, Items, Index> row{
+        Row<In, Out, Rank, Width, Items, Blocks, Streams, Index> row{
             p.in, site, int64((const Out*)p.out.base + site.offset(p.out.strides)),
-            Index(p.size), Index(p.out_step), number < Index(p.rows)};
-        row.hold();
+            number, Index(p.size), Index(p.out_step), lanes, number < Index(p.rows)};
         p.function(row);
     }
 };

@@ -54,6 +54,15 @@ struct FromPosition {
     }
 };
 
+// The states of a fold, which an earlier launch left. Its words are an address and strides.
+template <class State>
+struct FromStates {
+    template <int Width, int Rank, class Index>
+    static Pack<State, 1> read(const int64* words, const Site<Rank, Index>& site) {
+        return load<State>(words[0], site.offset(words + 1));
+    }
+};
+
 // An input, and where its words start among the source's.
 template <int First, class Reader>
 struct Input : Reader {

@@ -1,7 +1,8 @@
-// The transposing skeleton: stores a source that lies along the output's last dimension but one.
+// The transposing skeletons: they store a source that lies along the output's last dimension but one.
 //
-// A block takes a square tile. A warp reads along the source and writes along the output, and the
-// tile turns in shared memory between the two. Memory bandwidth is the limit.
+// A block takes a square tile, which it reads along the source and writes along the output. In
+// `Turned` each thread turns a square of packs in its registers. `Tiled` takes any alignment, and
+// turns the tile in shared memory. Memory bandwidth is the limit.
 #pragma once
 
 #include "source.cuh"
@@ -40,6 +41,43 @@ struct Tiled {
             row = top + warp * passes + i;
             if (row < rows && column < columns)
                 store(p.out.base, site.offset(p.out.strides), tile[warp * passes + i][lane]);
+        }
+    }
+};
+
+// The source has the last two dimensions in the other order. Both are whole packs.
+template <class In, int Rank, class Index, class Result, class Out, int Width>
+struct Turned {
+    static constexpr int threads = 256, side = 16;
+
+    struct Params {
+        int64 rows, columns;
+        int64 sizes[Rank];  // The last two count tiles.
+        Strided<Rank> out;
+        In in;
+    };
+
+    static void run(const Params& p) {
+        Site<Rank, Index> site(blockIdx.x, p.sizes);
+        // A warp is 4 squares down and 8 across, so that it moves whole sectors both ways.
+        int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+        Index top = (site.at[Rank - 2] * side + warp % 4 * 4 + lane / 8) * Width;
+        Index left = (site.at[Rank - 1] * side + warp / 4 * 8 + lane % 8) * Width;
+        if (top >= Index(p.rows) || left >= Index(p.columns)) return;
+        Pack<Out, Width> square[Width];
+        site.at[Rank - 1] = top;
+#pragma unroll
+        for (int j = 0; j < Width; j++) {
+            site.at[Rank - 2] = left + j;
+            auto values = p.in.template read<Width>(site);
+#pragma unroll
+            for (int i = 0; i < Width; i++) square[i][j] = convert<Out>(convert<Result>(values[i]));
+        }
+        site.at[Rank - 1] = left;
+#pragma unroll
+        for (int i = 0; i < Width; i++) {
+            site.at[Rank - 2] = top + i;
+            store(p.out.base, site.offset(p.out.strides), square[i]);
         }
     }
 };

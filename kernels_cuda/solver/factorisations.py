@@ -1,9 +1,9 @@
 """Plans the Cholesky, LU and QR factorisations, and what follows directly from them."""
 
 from baracuda_protocol import Cholesky, Geqrf, Inv, LuFactor, Qr, Slogdet
+from kernels_cuda.folding import fold_last
 from kernels_cuda.map import map_into
 from kernels_cuda.plan import Builder, planner
-from kernels_cuda.reduce import fold_last
 from kernels_cuda.solver.elimination import cholesky, lu, lu_solve
 from kernels_cuda.solver.householder import Reflectors, householder, reflect
 from kernels_cuda.solver.matrices import (
@@ -49,7 +49,7 @@ def _slogdet(request: Slogdet, builder: Builder) -> None:
     diagonal, shape = factors.diagonal(), pivots.layout.shape
     rows = Position((0,) * len(factors.batch) + (1,), 1)
     phases = Source.of("Phase", [diagonal, pivots, rows], shape, FUNCTORS)
-    fold_last(builder, sign, "Product", phases, sign.dtype)
+    fold_last(builder, sign, "Prod", phases, sign.dtype)
     fold_last(builder, size, "Sum", Source.of("LogSize", [diagonal], shape, FUNCTORS), size.dtype)
     map_into(builder, infos, "OnlyNotFinite", [infos], header=FUNCTORS)
     report(request, builder, infos)

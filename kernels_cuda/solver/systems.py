@@ -2,9 +2,9 @@
 
 from baracuda_protocol import CholeskySolve, Lstsq, LuSolve, Ormqr, Solve, SolveTriangular, dtypes
 from baracuda_protocol.solver_systems import System
+from kernels_cuda.folding import fold_last
 from kernels_cuda.map import fill, map_into
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.reduce import fold_last
 from kernels_cuda.solver.elimination import lu, lu_solve, solve_triangular
 from kernels_cuda.solver.householder import Reflectors, householder, reflect
 from kernels_cuda.solver.matrices import (

@@ -35,13 +35,18 @@ from baracuda_protocol.index import Embedding, Gather, IndexSelect, WriteSlice
 from baracuda_protocol.index_scatter import IndexAdd, Scatter, ScatterAdd
 from baracuda_protocol.index_segments import EmbeddingBag, SegmentReduce
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.norm import LayerNorm, Normalize, RmsNorm, Softmax
+from baracuda_protocol.norm import GroupNorm, LayerNorm, LogSoftmax, Normalize, RmsNorm, Softmax
+from baracuda_protocol.norm_channels import BatchNorm, InstanceNorm
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import (
     ApplyTokenPenalty, Bernoulli, Dropout, GumbelSoftmax, Rand, Randn, SampleTokens,
 )
-from baracuda_protocol.reduce import Mean, Sum
+from baracuda_protocol.reduce import (
+    All, Amax, Amin, Any, Argmax, Argmin, CountNonzero, Logsumexp, Mean, Prod, ReduceTo, Std, Sum,
+    Trace, Var, VectorNorm,
+)
 from baracuda_protocol.request import Request, message
+from baracuda_protocol.scan import Cummax, Cummin, Cumprod, Cumsum, Logcumsumexp
 from baracuda_protocol.selection import Nonzero, UniqueConsecutive
 from baracuda_protocol.shape import (
     Arange, Clone, Contiguous, Empty, Eye, Full, Linspace, Ones, Reshape, Zeros,
@@ -61,29 +66,32 @@ from baracuda_protocol.views import (
 )
 
 __all__ = [
-    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Angle", "ApplyTokenPenalty",
-    "Arange", "Argsort", "Asin", "Asinh", "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Bernoulli",
-    "Bincount", "BitwiseAnd", "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift",
-    "BitwiseXor", "BroadcastTo", "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve",
-    "Clamp", "Clone", "Complex", "Conj", "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "Cube",
-    "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout", "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding",
-    "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye", "Fft", "Fft2",
-    "Fftn", "Fftshift", "Flip", "Floor", "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Frac",
-    "Full", "Gather", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger", "Glu", "Gt",
-    "GumbelSoftmax", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "Histc", "Hypot",
-    "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag", "IndexAdd", "IndexSelect",
-    "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan", "LayerNorm", "Layout",
-    "Le", "LeakyRelu", "Lerp", "Lgamma", "Linear", "Linspace", "Log", "Log10", "Log1p", "Log2",
-    "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Lstsq", "Lt", "LuFactor",
-    "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum", "Mish", "Mul", "Narrow", "Ne",
-    "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad",
-    "Permute", "Pow", "Prelu", "Qr", "Rand", "Randn", "Real", "Reciprocal", "Reglu", "Relu",
-    "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm",
-    "Roll", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention",
-    "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
-    "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "Softmax", "Softplus", "Softshrink",
-    "Softsign", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Square",
-    "Squeeze", "Stack", "Step", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Swiglu",
-    "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold", "Topk", "Transpose", "Tril", "Triu", "Trsm",
-    "Trunc", "UniqueConsecutive", "Unsqueeze", "Where", "WriteSlice", "Zeros", "message",
+    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "All", "Amax", "Amin", "Angle",
+    "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort", "Asin", "Asinh", "Asum",
+    "Atan", "Atan2", "Atanh", "Axpy", "BatchNorm", "Bernoulli", "Bincount", "BitwiseAnd",
+    "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
+    "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
+    "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "CountNonzero", "Cube", "Cummax", "Cummin",
+    "Cumprod", "Cumsum", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout", "Eig", "Eigh",
+    "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc", "Exp", "Exp2",
+    "Expm1", "Eye", "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "Floor", "FloorDivide", "Fma",
+    "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv",
+    "Geqrf", "Ger", "Glu", "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink", "Hardsigmoid",
+    "Hardswish", "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn",
+    "Ifftshift", "Imag", "IndexAdd", "IndexSelect", "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2",
+    "Irfftn", "Isfinite", "Isinf", "Isnan", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp",
+    "Lgamma", "Linear", "Linspace", "Log", "Log10", "Log1p", "Log2", "LogSoftmax", "Logcumsumexp",
+    "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp", "Lstsq", "Lt",
+    "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum", "Mish", "Mul",
+    "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand",
+    "Ormqr", "Pad", "Permute", "Pow", "Prelu", "Prod", "Qr", "Rand", "Randn", "Real", "Reciprocal",
+    "ReduceTo", "Reglu", "Relu", "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft",
+    "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar",
+    "ScaledDotProductAttention", "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted",
+    "SegmentReduce", "Selu", "Sigmoid", "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet",
+    "Softmax", "Softplus", "Softshrink", "Softsign", "Solve", "SolveTriangular", "Sort",
+    "Sparsemax", "Split", "Sqrt", "Square", "Squeeze", "Stack", "Std", "Step", "Sub", "Sum", "Svd",
+    "SvdTruncated", "Svdvals", "Swap", "Swiglu", "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold",
+    "Topk", "Trace", "Transpose", "Tril", "Triu", "Trsm", "Trunc", "UniqueConsecutive", "Unsqueeze",
+    "Var", "VectorNorm", "Where", "WriteSlice", "Zeros", "message",
 ]

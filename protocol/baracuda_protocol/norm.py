@@ -9,7 +9,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import FLOATS
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import DTypeField, Int, Ints
-from baracuda_protocol.layout import Layout, resolve_dim, resolve_dims
+from baracuda_protocol.layout import Layout, Shape, resolve_dim, resolve_dims
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Composite, Request, message
 
@@ -23,9 +23,7 @@ class RowNorm(Request):
 
 
 @message
-class Softmax(RowNorm):
-    """Exponentials along `dim`, scaled to sum to 1. With `dtype`, the input is cast first."""
-
+class Exponential(RowNorm):
     dim: Int | None = None
     _: KW_ONLY
     dtype: DTypeField | None = None
@@ -43,6 +41,31 @@ class Softmax(RowNorm):
         return [Layout.dense(self.input.shape, dtype)]
 
 
+class Softmax(Exponential):
+    """Exponentials along `dim`, scaled to sum to 1. With `dtype`, the input is cast first."""
+
+
+class LogSoftmax(Exponential):
+    """The logarithm of `softmax`, without its underflow."""
+
+
+def check_parameters(request: Request, shape: Shape) -> None:
+    """Its first tensor holds floats. The others have this shape, and that dtype or float32."""
+    (_, source), *others = ((n, x) for n, x in vars(request).items() if isinstance(x, Operand))
+    dtypes.require(source.dtype, FLOATS, "input")
+    allowed = frozenset(map(dtypes.name_of, (source.dtype, dtypes.widened(source.dtype))))
+    for name, tensor in others:
+        dtypes.require(tensor.dtype, allowed, name)
+        if tensor.shape != shape:
+            raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {shape}")
+
+
+def channels_of(tensor: Operand) -> int:
+    if tensor.ndim < 2:
+        raise InvalidRequestError(f"input has shape {tensor.shape}, which has no channels")
+    return tensor.shape[1]
+
+
 @message
 class TrailingNorm(RowNorm):
     """Its rows are the last dimensions, and its other tensors each have the shape of a row."""
@@ -51,19 +74,13 @@ class TrailingNorm(RowNorm):
     weight: Operand | None = None
 
     def infer(self) -> Sequence[Layout]:
-        dtype, row = self.input.dtype, self.normalized_shape
-        dtypes.require(dtype, FLOATS, "input")
+        row = self.normalized_shape
         if not row or self.input.shape[-len(row) :] != row:
             raise InvalidRequestError(
                 f"normalized_shape {row} is not the end of the input's shape {self.input.shape}"
             )
-        for name, tensor in vars(self).items():
-            if name != "input" and isinstance(tensor, Operand):
-                allowed = frozenset(map(dtypes.name_of, (dtype, dtypes.widened(dtype))))
-                dtypes.require(tensor.dtype, allowed, name)
-                if tensor.shape != row:
-                    raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {row}")
-        return [Layout.dense(self.input.shape, dtype)]
+        check_parameters(self, row)
+        return [Layout.dense(self.input.shape, self.input.dtype)]
 
 
 @message
@@ -86,6 +103,23 @@ class RmsNorm(TrailingNorm):
     def epsilon(self) -> float:
         default = np.finfo(dtypes.widened(self.input.dtype)).eps
         return float(default if self.eps is None else self.eps)
+
+
+@message
+class GroupNorm(RowNorm):
+    """Zero mean and unit variance over each group of channels, then their `weight` and `bias`."""
+
+    num_groups: Int
+    weight: Operand | None = None
+    bias: Operand | None = None
+    eps: float = 1e-5
+
+    def infer(self) -> Sequence[Layout]:
+        channels = channels_of(self.input)
+        if self.num_groups < 1 or channels % self.num_groups:
+            raise InvalidRequestError(f"{channels} channels do not make {self.num_groups} groups")
+        check_parameters(self, (channels,))
+        return [Layout.dense(self.input.shape, self.input.dtype)]
 
 
 @message

@@ -63,6 +63,10 @@ class Request:
         """Whether the shape of its result depends on the values of its tensors."""
         return False
 
+    def is_stepwise(self) -> bool:
+        """Whether it both writes and has results, so that its body is submitted op by op."""
+        return False
+
     def as_given(self) -> dict[str, Any]:
         """Its fields, as its constructor takes them."""
         return vars(self)

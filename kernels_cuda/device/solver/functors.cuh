@@ -68,11 +68,6 @@ struct LogSize {
     template <class T> auto operator()(T x) const { return log(fabs(x)); }
 };
 
-struct Product : Sum {
-    template <class T> static T identity() { return convert<T>(1); }
-    template <class T> static T combine(T a, T b) { return a * b; }
-};
-
 struct FlipIfNegative {
     template <class T> T operator()(T x, T sign) const { return real(sign) < 0 ? -x : x; }
 };

@@ -34,6 +34,11 @@ def softmaxes():
     yield call(Input((3, 8192), "bfloat16", layout="offset"), -1)
     yield from (call(Input((5, 19, 33)), dim) for dim in (0, 1, -2))
     yield call(Input((4097, 3)), 0)
+    yield from (call(Input((2, size, 40), "bfloat16", WIDE), 1) for size in (3, 16, 5000))
+    yield call(Input((6, 40, 8), fill=not_finite), 1)
+    # Each size of cluster, and then more than any holds.
+    for width in (16_384, 32_768, 131_072, 131_080, 70_001):
+        yield call(Input((2, width), "bfloat16", WIDE), -1)
     yield call(Input((19, 33), layout="transposed"), 0)
     yield call(Input((2, 3, 5, 32), layout="heads_inside"), -1)
     yield call(Input((70_000, 7)), 1)
@@ -57,6 +62,19 @@ def softmax_error(eps, expected, x, dim=None, dtype=None):
         return eps.computed * (32 + 4 * size) * expected
     peak = x.amax(dim, keepdim=True).abs()
     return eps.computed * (32 + 2 * size + 2 * peak) * expected
+
+
+def log_softmaxes():
+    yield from (call(Input((6, width), fill=not_finite), -1) for width in (7, 1024, 40_000))
+    yield call(Input((6, 40, 8), fill=not_finite), 1)
+    yield call(Input((5, 384), fill=spread(-1e3, 100)), -1)  # A softmax would underflow.
+    yield from (call(Input(shape), -1) for shape in [(), (0, 7), (7, 0)])
+    yield call(Input((19, 111), "float16"), -1, dtype="float32")
+    yield call(Input((3, 4), "int32"), 1).refused("int32")
+
+
+def log_softmax_error(eps, expected, *args, **kwargs):
+    return eps.computed * (16 + 2 * expected.abs())
 
 
 def affine(shape, dtype="float32", fill=WIDE, layout="dense", dims=1):
@@ -149,6 +167,14 @@ def normalizes():
 
 
 OPS = [
+    Op(
+        "log_softmax",
+        functional.log_softmax,
+        FLOATS,
+        softmax_basic,
+        log_softmaxes(),
+        log_softmax_error,
+    ),
     Op("normalize", functional.normalize, FLOATS, normalize_basic, normalizes(), roundings(16)),
     Op("rms_norm", functional.rms_norm, FLOATS, rms_norm_basic, rms_norms(), roundings(16)),
     Op("softmax", functional.softmax, FLOATS, softmax_basic, softmaxes(), softmax_error),
