@@ -32,6 +32,8 @@ class Case(NamedTuple):
     """Makes, of the results, the tensor on which both must agree to 1% of its norm."""
     compiles: bool = True
     """False where `torch.compile` would only call the eager kernel."""
+    reference: Callable[..., Any] | None = None
+    """Gives the results to agree with, where the peer's own are too rough."""
 
 
 def normal(*shapes: tuple[int, ...]) -> Inputs:

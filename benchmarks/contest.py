@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,6 +32,14 @@ def error_of(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     return (difference / torch.linalg.vector_norm(theirs.to(wide))).item()
 
 
+async def turns(gpu: ba.Service, inputs: Sequence[torch.Tensor]) -> list[Iterator[Any]]:
+    """Endless inputs for us, and the same for PyTorch."""
+    copies = min(math.ceil(COLD / max(sum(x.nbytes for x in inputs), 1)), 16)
+    theirs = [inputs, *([x.clone() for x in inputs] for _ in range(copies - 1))]
+    mine = [[await gpu.from_dlpack(x) for x in each] for each in theirs]
+    return [itertools.cycle(mine), itertools.cycle(theirs)]
+
+
 async def contest(
     gpu: ba.Service,
     name: str,
@@ -44,16 +52,13 @@ async def contest(
     invariant: Callable[..., torch.Tensor] = lambda *results: results[0],
 ) -> Row:
     """`invariant` makes, of the results, the tensor on which both must agree."""
-    copies = min(math.ceil(COLD / sum(x.nbytes for x in inputs)), 16)
-    theirs = [[x.clone() for x in inputs] for _ in range(copies)]
-    mine = [[await gpu.from_dlpack(x) for x in each] for each in theirs]
-    results = [torch.from_dlpack(await x) for x in tensors_of(ours(*mine[0]))]
-    error = error_of(invariant(*results), invariant(*tensors_of(peer(*theirs[0]))))
+    my_turns, their_turns = await turns(gpu, inputs)
+    results = [torch.from_dlpack(await x) for x in tensors_of(ours(*next(my_turns)))]
+    error = error_of(invariant(*results), invariant(*tensors_of(peer(*next(their_turns)))))
     if not error <= tolerance:
         raise AssertionError(
             f"{name}: the result differs from PyTorch's by {error:.2g} of its size"
         )
-    my_turns, their_turns = itertools.cycle(mine), itertools.cycle(theirs)
     time_ours = partial(queued, gpu, lambda: ours(*next(my_turns)))
     time_peer = partial(synchronised, lambda: peer(*next(their_turns)))
     once = await time_ours(1), await time_peer(1)

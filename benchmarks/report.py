@@ -7,7 +7,8 @@ from benchmarks.row import Row
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 START, END = "<!-- results -->", "<!-- end of results -->"
-_HEADINGS = ["", "unit", "ours", "peer", "ratio", "target", "met"]
+_HEADINGS = ["", "unit", "ours", "peer", "ratio", "target", "of a copy", "target", "met"]
+_VERDICTS = {True: "yes", False: "NO"}
 
 
 def _figure(value: float | None) -> str:
@@ -22,14 +23,18 @@ def _cells(row: Row) -> list[str]:
     ratio = "" if row.ratio is None else f"{row.ratio:.2f}x"
     bound = "at least" if row.higher_is_better else "at most"
     target = f"{bound} {row.target}" if row.ratio is None else f"{row.target}x"
-    verdict = ["", ""] if row.target is None else [target, "yes" if row.met else "NO"]
+    shares = ["" if share is None else f"{share:.0%}" for share in row.share or (None, None)]
+    verdict = ["", *shares, ""] if row.target is None else [target, *shares, _VERDICTS[row.met]]
     return [row.name, row.unit, _figure(row.ours), _figure(row.peer), ratio, *verdict]
 
 
 def table(run: dict[str, Any]) -> str:
     """Markdown, padded so that it also reads well in a terminal."""
     rows = [Row(**fields) for group in run["groups"].values() for fields in group]
-    lines = [_HEADINGS, *map(_cells, rows)]
+    columns = [
+        column for column in zip(_HEADINGS, *map(_cells, rows), strict=True) if any(column[1:])
+    ]
+    lines = [list(line) for line in zip(*columns, strict=True)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     body = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

@@ -12,6 +12,8 @@ class Row:
     target: float | None = None
     """The least ratio to the peer or, where there is no peer, the bound on our own figure."""
     higher_is_better: bool = False
+    share: tuple[float, float | None] | None = None
+    """Of the bandwidth of a copy: what it reached, and the least that it should."""
 
     @property
     def ratio(self) -> float | None:
@@ -22,6 +24,8 @@ class Row:
 
     @property
     def met(self) -> bool:
+        if self.share and self.share[0] < (self.share[1] or 0):
+            return False
         if self.target is None:
             return True
         if self.ratio is not None:

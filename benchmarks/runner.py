@@ -13,7 +13,8 @@ from typing import Any
 GROUPS = (
     "requests",
     "responsiveness",
-    "kernels",
+    "bandwidth",
+    "attention",
     "blas",
     "solver",
     "fft",

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -15,13 +15,17 @@ Measure = Callable[[], Awaitable[float]]
 REPEATS = 100
 
 
-async def side_by_side(ours: Measure, peer: Measure, rounds: int) -> tuple[float, float]:
-    """The medians of both, after a warm-up. They take turns, so drift in the clocks hits both."""
-    figures: dict[Measure, list[float]] = {ours: [], peer: []}
+async def in_turns(measures: Sequence[Measure], rounds: int) -> list[float]:
+    """The median of each, after a warm-up. They take turns, so drift in the clocks hits all."""
+    figures: dict[Measure, list[float]] = {measure: [] for measure in measures}
     for turn in range(rounds + 1):
-        for measure in (ours, peer) if turn % 2 else (peer, ours):
+        for measure in measures if turn % 2 else reversed(measures):
             figures[measure].append(await measure())
-    return statistics.median(figures[ours][1:]), statistics.median(figures[peer][1:])
+    return [statistics.median(figures[measure][1:]) for measure in measures]
+
+
+async def side_by_side(ours: Measure, peer: Measure, rounds: int) -> list[float]:
+    return await in_turns([ours, peer], rounds)
 
 
 async def queued(gpu: ba.Service, submit: Callable[[], object], repeats: int = REPEATS) -> float:
