@@ -55,10 +55,10 @@ def _softmax_of_columns(builder: Builder, source: Source, axis: int, is_log: boo
     if source.preamble or not isinstance(first, Rounded):
         map_source(builder, out, source)
         first = Rounded(out, out.dtype)
-    shares = builder.scratch((*shape[:axis], 1, *shape[axis + 1 :]), dtypes.complex_of(wide))
-    values, fold = Source.of("Identity", [first], shape, "norm.cuh"), template("Shares", is_log)
-    fold_into(builder, shares, Fold(fold, wide), values, (axis,))
-    map_into(builder, out, template("Share", is_log), [first, shares], header="norm.cuh")
+    portions = builder.scratch((*shape[:axis], 1, *shape[axis + 1 :]), dtypes.complex_of(wide))
+    values, fold = Source.of("Identity", [first], shape, "norm.cuh"), template("Portions", is_log)
+    fold_into(builder, portions, Fold(fold, wide), values, (axis,))
+    map_into(builder, out, template("Portion", is_log), [first, portions], header="norm.cuh")
 
 
 @normalize.register

@@ -5,7 +5,7 @@
 
 // A row with an infinite peak gives NaN throughout, as in PyTorch.
 template <bool Logarithm>
-struct Share {
+struct Portion {
     template <class T>
     static T prepared(Complex<T> state) {
         return (Logarithm ? log(state.im) : 1 / state.im) + (state.re - state.re);
@@ -16,13 +16,13 @@ struct Share {
         return Logarithm ? x - peak - prepared : quick_exp(x - peak) * prepared;
     }
 
-    // For the map skeleton, after a reduction by `Shares`.
-    template <class T> T operator()(T x, Complex<T> shares) const { return of(x, shares.re, shares.im); }
+    // For the map skeleton, after a reduction by `Portions`.
+    template <class T> T operator()(T x, Complex<T> portions) const { return of(x, portions.re, portions.im); }
 };
 
 template <bool Logarithm>
-struct Shares : Exponentials {
-    template <class S> static S finish(S state, double) { return {state.re, Share<Logarithm>::prepared(state)}; }
+struct Portions : Exponentials {
+    template <class S> static S finish(S state, double) { return {state.re, Portion<Logarithm>::prepared(state)}; }
 };
 
 template <bool Logarithm>
@@ -31,10 +31,10 @@ struct Softmax {
 
     template <class Row>
     void operator()(Row& row) const {
-        auto shares = Shares<Logarithm>::finish(row.template fold<Exponentials>(), 0);
+        auto portions = Portions<Logarithm>::finish(row.template fold<Exponentials>(), 0);
         row.write([=](auto& values, auto) {
 #pragma unroll
-            for (int i = 0; i < Row::width; i++) values[i] = Share<Logarithm>{}(values[i], shares);
+            for (int i = 0; i < Row::width; i++) values[i] = Portion<Logarithm>{}(values[i], portions);
         });
     }
 };

@@ -80,7 +80,7 @@ __all__ = [
     "Hardswish", "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn",
     "Ifftshift", "Imag", "IndexAdd", "IndexSelect", "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2",
     "Irfftn", "Isfinite", "Isinf", "Isnan", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp",
-    "Lgamma", "Linear", "Linspace", "Log", "Log10", "Log1p", "Log2", "LogSoftmax", "Logcumsumexp",
+    "Lgamma", "Linear", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax", "Logcumsumexp",
     "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp", "Lstsq", "Lt",
     "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum", "Mish", "Mul",
     "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand",
