@@ -1,0 +1,64 @@
+"""A kernel serves a class of shapes, so a stream of new shapes soon stops compiling."""
+
+import contextlib
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from baracuda_actor import IndexOutOfRangeError, InvalidRequestError, ops
+from baracuda_protocol.elementwise import Pointwise
+from baracuda_protocol.views import View
+from tests.kernels.planned import Planner
+from tests.ops.inputs import Input
+from tests.ops.table import OPS
+
+SHAPES = 200
+MAX_KERNELS = 12
+MAX_ELEMENTS = 2**28
+LIBRARY_FAMILIES = ("blas", "solver", "fft", "attention")
+POINTWISE = ("gelu", "add", "where", "cast")
+"""They stand for the rest, which share their planner."""
+
+
+def is_tried(name):
+    message = getattr(getattr(ops, name, None), "message", None)
+    if message is None or message.family in LIBRARY_FAMILIES or issubclass(message, View):
+        return False
+    return name in POINTWISE or not issubclass(message, Pointwise)
+
+
+def resized(value, sizes):
+    """Sizes that were equal stay so, whether they are in a tensor's shape or in an argument."""
+    if isinstance(value, Input):
+        return replace(value, shape=resized(value.shape, sizes))
+    if isinstance(value, tuple | list):
+        return type(value)(resized(item, sizes) for item in value)
+    return sizes.get(value, value) if type(value) is int else value
+
+
+def variations(sample):
+    """Its sizes are drawn anew, evenly over their logarithms."""
+    rng = np.random.default_rng(0)
+    old = sorted({size for one in sample.inputs() for size in one.shape if size > 2})
+    most = min(16, math.log2(MAX_ELEMENTS) / max(len(one.shape) for one in sample.inputs()))
+    for _ in range(5 * SHAPES):
+        new = (2 ** rng.uniform(1.6, most, len(old))).astype(int).tolist()
+        sizes = dict(zip(old, new, strict=True))
+        kwargs = {name: resized(value, sizes) for name, value in sample.kwargs.items()}
+        yield replace(sample, args=resized(sample.args, sizes), kwargs=kwargs)
+
+
+@pytest.mark.parametrize("name", [*filter(is_tried, OPS)])
+def test_200_shapes_need_at_most_a_dozen_kernels(name):
+    planner, taken = Planner(is_hopper=True), set()
+    for sample in variations(OPS[name].samples()[0]):
+        # Some sizes do not suit the op's other arguments.
+        with contextlib.suppress(InvalidRequestError, IndexOutOfRangeError):
+            planner.take(sample)
+            taken.add(str(sample))
+        if len(taken) == SHAPES:
+            break
+    assert len(taken) > MAX_KERNELS, "too few sizes suit the first sample of this op"
+    assert len(planner.kernels) <= MAX_KERNELS
