@@ -33,7 +33,7 @@ def _matmul(request: Matmul, builder: Builder) -> None:
     left, right = builder.tensor(request.input), builder.tensor(request.other)
     left = left if left.layout.ndim > 1 else left.view(left.layout.insert(0))
     right = right if right.layout.ndim > 1 else right.view(right.layout.insert(1))
-    _multiply(builder, left, right, request.tf32)
+    multiply(builder, builder.results[0], left, right, request.tf32)
 
 
 @planner.register
@@ -48,7 +48,7 @@ def _linear(request: Linear, builder: Builder) -> None:
     fuses_bias = bias is None or (has_epilogue and _is_bias_row(bias.layout, columns.shape[1]))
     fused = _IN_EPILOGUE.get(function, "Identity") if has_epilogue and fuses_bias else "Identity"
     pointer = bias.pointer if bias is not None and fuses_bias else None
-    fused = _multiply(builder, rows, weight.view(columns), request.tf32, pointer, fused)
+    fused = multiply(builder, out, rows, weight.view(columns), request.tf32, pointer, fused)
     if bias is not None and not fuses_bias:
         inputs: list[Input] = [out, bias, Constant.of(1, out.dtype)]
         map_into(builder, out, "Add", inputs)
@@ -79,7 +79,7 @@ def _update(request: Update, builder: Builder) -> None:
         for place, factor in enumerate((alpha, beta)):
             map_into(builder, room.view(room.layout.narrow(0, place, 1)), "Identity", [factor])
         factors = room.pointer
-    for count, (a, b, d) in _runs(builder, builder.tensor(left), builder.tensor(right)):
+    for count, (a, b, d) in _runs(builder, out, builder.tensor(left), builder.tensor(right)):
         start = None if c is None else c.pointer.moved(d.pointer.offset)
         builder.add(Gemm(count, a, b, d, request.tf32, c=start, factors=factors))
 
@@ -95,22 +95,22 @@ def _is_bias_row(bias: Layout, length: int) -> bool:
     return bias.shape == (length,) and bias.is_contiguous and bias.byte_offset % ALIGNMENT == 0
 
 
-def _multiply(
+def multiply(
     builder: Builder,
+    out: Buffer,
     left: Buffer,
     right: Buffer,
-    tf32: bool,
+    tf32: bool = False,
     bias: Pointer | None = None,
     activation: _Activation = "Identity",
 ) -> _Activation:
     """Gives the activation that it applied, which may be none."""
-    (out,) = builder.results
     if left.layout.shape[-1] == 0:
         fill(builder, out, 0)
         return "Identity"
     if bias is None and matvec.launch(builder, out, left, right):
         return "Identity"
-    runs = _runs(builder, left, right)
+    runs = _runs(builder, out, left, right)
     is_aligned = all(matrix.alignment == ALIGNMENT for _, matrices in runs for matrix in matrices)
     if activation == "Relu" and not is_aligned:
         activation = "Identity"  # In cuBLASLt's kernels for those, it can turn NaN into 0.
@@ -119,9 +119,11 @@ def _multiply(
     return activation
 
 
-def _runs(builder: Builder, left: Buffer, right: Buffer) -> list[tuple[int, list[Matrix]]]:
+def _runs(
+    builder: Builder, out: Buffer, left: Buffer, right: Buffer
+) -> list[tuple[int, list[Matrix]]]:
     """The size and the three matrices of each strided batch that the product is made of."""
-    (out,), (rows, inner) = builder.results, left.layout.shape[-2:]
+    rows, inner = left.layout.shape[-2:]
     builder.flops += 2 * out.layout.size * inner
     left, right = _readable(builder, left), _readable(builder, right)
     if math.prod(right.layout.shape[:-2]) == 1:  # Then the whole batch can be more rows.

@@ -211,9 +211,5 @@ class Gesvd(NamedTuple):
     info: Pointer
 
 
-class Gesvdp(Gesvd):
-    """The same by way of a polar decomposition. The vectors are U and V."""
-
-
 SolverCall: TypeAlias = Potrf | Getrf | Getrs | Trsm | Geqrf | Orgqr | Ormqr | Syev | Geev | Gesvd
 Call: TypeAlias = Launch | SourceLaunch | Gemm | Fourier | SolverCall

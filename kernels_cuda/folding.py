@@ -20,6 +20,7 @@ from kernels_cuda.source import Source, States
 
 THREADS = 256
 BLOCKS_TO_FILL_DEVICE = 1024
+COLUMN_PACKS = 32
 MIN_STEPS = 16
 """A thread folds at least this many packs before the work is worth spreading further."""
 
@@ -136,4 +137,4 @@ def _lanes(walk: Walk) -> int:
         steps = MIN_STEPS * (4 if walk.width == 1 else 1)
         usual = max(power_of_two_above(ceil_div(folded, steps)), 32 if walk.width == 1 else 8)
         return min(max(usual, filling), most, THREADS)
-    return min(THREADS // min(power_of_two_above(kept), 32), filling, most)
+    return min(THREADS // min(power_of_two_above(kept), COLUMN_PACKS), filling, most)

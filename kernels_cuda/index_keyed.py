@@ -110,7 +110,7 @@ def launch_keyed(
         words += own_words
     index = index_type(places, *(x for member in members for x in _layouts(member)))
     spelled = template(str(name), places.ndim, *types)
-    struct = template("Keyed", spelled, places.dtype, places.ndim, width, index)
+    struct = template("Keyed", spelled, places.dtype, places.ndim, width, PACKS, index)
     builder.launch(
         [header], struct, words, blocks=ceil_div(packs, THREADS * PACKS), threads=THREADS
     )

@@ -21,6 +21,8 @@ MIN_PACKS = 2**18
 """Fewer than this do not fill the device, even at one for each thread."""
 TILE = 32
 SQUARES = 16
+BAND = 16
+DOWN = 4
 MAX_SQUARE = 8
 MIN_TILED = 2**16
 """A smaller transpose is served by the cache, whichever way it is read."""
@@ -117,13 +119,14 @@ def tiling_of(out: Buffer, source: Source, result: DType | None) -> Mapping | No
     is_even = columns % width == 0 and turned.suits_packs(width) and is_packable(target, width)
     if width > 1 and is_even and min(rows, columns) >= 4 * width:
         (reader, operands), side = turned.spelled(width), SQUARES * width
-        struct = template("Turned", reader, target.ndim, *types, width)
+        band = min(ceil_div(rows, side), BAND)
+        struct, head = template("Turned", reader, target.ndim, *types, width, DOWN), [band]
     else:
-        (reader, operands), side = source.over(layouts).spelled(1), TILE
-        struct = template("Tiled", reader, target.ndim, *types)
-    tiles = [*outer, ceil_div(rows, side), ceil_div(columns, side)]
-    words: list[Word] = [rows, columns, *tiles, out.pointer, *target.strides, *operands]
-    return Mapping(struct, words, math.prod(tiles))
+        (reader, operands), side, band = source.over(layouts).spelled(1), TILE, 1
+        struct, head = template("Tiled", reader, target.ndim, *types), []
+    tiles = [*outer, ceil_div(rows, side * band), ceil_div(columns, side)]
+    words: list[Word] = [rows, columns, *head, *tiles, out.pointer, *target.strides, *operands]
+    return Mapping(struct, words, math.prod(tiles) * band)
 
 
 def _width(target: Layout, source: Source) -> int:

@@ -45,7 +45,7 @@ def _softmax(request: Exponential, builder: Builder, source: Source) -> None:
         return layout.move_last(axis) if layout.ndim else layout.insert(0)
 
     target, function = out.view(by_rows(out.layout)), template("Softmax", is_log)
-    rewrite_rows(builder, target, source.viewed(by_rows), function, [0])
+    rewrite_rows(builder, target, source.viewed(by_rows), function, [0], may_peel=True)
 
 
 def _softmax_of_columns(builder: Builder, source: Source, axis: int, is_log: bool) -> None:

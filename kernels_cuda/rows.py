@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from baracuda_protocol import dtypes
+from baracuda_protocol.layout import ALIGNMENT, Layout
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import (
     ceil_div,
@@ -15,6 +16,7 @@ from kernels_cuda.geometry import (
     power_of_two_above,
 )
 from kernels_cuda.kernel import template
+from kernels_cuda.map import as_bits
 from kernels_cuda.plan import Buffer, Builder
 from kernels_cuda.source import Source
 
@@ -23,6 +25,8 @@ WARP = 32
 HELD_BYTES = 128
 """What a thread keeps of its row. Twice as much would leave too few threads to hide latency."""
 FEW_SINGLES = 8
+FEW_PACKS = 256
+RESIDENT_THREADS = 1024
 THREADS_TO_FILL_DEVICE = 2**17
 
 
@@ -47,29 +51,40 @@ def rewrite_rows(
     members: Sequence[Word],
     *,
     run: int = 0,
+    may_peel: bool = False,
 ) -> None:
     """Applies a functor, made of the words `members`, along the last dimension.
 
-    No pack crosses a multiple of `run`.
+    No pack crosses a multiple of `run`. With `may_peel`, packs may start at any column.
     """
-    size = out.layout.shape[-1]
+    size, stored = out.layout.shape[-1], source.stored_as(out.dtype)
     width = min(pack_width(out.dtype, *(layout.dtype for layout in source.moving())), 8)
-    if run % width or not (source.suits_packs(width) and is_packable(out.layout, width)):
-        width = 1
+    is_wide = stored is not None and size > FEW_PACKS * width
+    peels = may_peel and is_wide and out.layout.strides[-1] == 1 and _lie_alike(out.layout, source)
+    is_even = run % width == 0 and source.suits_packs(width) and is_packable(out.layout, width)
+    width = width if peels or is_even else 1
+    held = dtypes.widened(out.dtype)
+    if stored is not None and is_wide and width > 1 and held != out.dtype:
+        bits = as_bits(stored.view(source.layouts[0]))
+        source, held = Source.plain(bits, bits.dtype), bits.dtype
+
     layouts = [out.layout, *source.layouts]
     starts = coalesced(*(layout.take(range(layout.ndim - 1)) for layout in layouts))
     target, *inputs = map(joined, starts, (layout.take([-1]) for layout in layouts))
-    rows, packs = starts[0].size, size // width
-
-    items = HELD_BYTES // dtypes.widened(out.dtype).itemsize // width
+    rows, packs, items = starts[0].size, size // width, HELD_BYTES // held.itemsize // width
     is_across = target.strides[-1] > 1 and packs <= items
-    team = _team(
-        packs, items, is_single=width == 1, is_across=is_across, has_clusters=builder.is_hopper
-    )
+    if width == 1 and packs <= FEW_SINGLES * (1 if is_across else THREADS):
+        team = Team(THREADS, FEW_SINGLES)
+    else:
+        team = _team(packs, items, builder.is_hopper, is_single=width == 1)
     lanes = 1 if is_across else _lanes(team, rows, packs, width * out.dtype.itemsize)
+
     reader, operands = source.over(inputs).spelled(width)
+    if peels:  # Its packs are aligned, though its rows may not be.
+        aligned = Layout.dense((width,), inputs[0].dtype).broadcast_to((*starts[0].shape, width))
+        reader, _ = source.over([aligned]).spelled(width)
     words: list[Word] = [rows, size, target.strides[-1], lanes.bit_length() - 1, *starts[0].shape]
-    mapping = (starts[0].ndim, width, *team, index_type(*layouts))
+    mapping = (starts[0].ndim, width, *team, peels, index_type(*layouts))
     builder.launch(
         ["norm.cuh", *source.headers],
         template("Rows", function, reader, out.dtype, *mapping),
@@ -77,27 +92,26 @@ def rewrite_rows(
         blocks=ceil_div(rows, team.threads // lanes) * team.blocks,
         threads=team.threads,
         preamble=source.preamble,
-        resident=1024 // team.threads,
+        resident=RESIDENT_THREADS // team.threads,
         cluster=team.blocks,
     )
 
 
-def _team(packs: int, items: int, *, is_single: bool, is_across: bool, has_clusters: bool) -> Team:
+def _lie_alike(out: Layout, source: Source) -> bool:
+    """Whether each element of the source's one tensor has the alignment of its result."""
+    (given,), unit = source.layouts, ALIGNMENT // out.dtype.itemsize
+    pairs = zip((given.offset, *given.strides), (out.offset, *out.strides), strict=True)
+    return given.strides[-1] == 1 and not any((ours - theirs) % unit for ours, theirs in pairs)
+
+
+def _team(packs: int, items: int, has_clusters: bool, *, is_single: bool) -> Team:
     """The smallest that holds a row. There are few to choose from, so few kernels compile."""
-    if is_single and packs <= FEW_SINGLES * (1 if is_across else THREADS):
-        return Team(THREADS, FEW_SINGLES)
-    teams = [Team(THREADS, items), Team(2 * THREADS, items)]
     if not has_clusters:
-        teams.append(Team(4 * THREADS, items))
-    elif is_single:
-        teams.append(Team(THREADS, items, 8))
+        shapes, last = [(1, 1), (2, 1), (4, 1)], Team(4 * THREADS, items // 2, 1, True)
     else:
-        teams += [Team(THREADS, items, 4), Team(THREADS, items, 8), Team(2 * THREADS, items, 8)]
-    last = (
-        Team(2 * THREADS, items // 2, 8, True)
-        if has_clusters
-        else Team(4 * THREADS, items // 2, 1, True)
-    )
+        shapes = [(1, 1), (1, 8)] if is_single else [(1, 1), (2, 1), (1, 4), (1, 8), (2, 8)]
+        last = Team(2 * THREADS, items // 2, 8, True)
+    teams = (Team(size * THREADS, items, blocks) for size, blocks in shapes)
     return next((team for team in teams if packs <= team.capacity), last)
 
 

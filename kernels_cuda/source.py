@@ -66,6 +66,13 @@ class Source(NamedTuple):
     def viewed(self, view: Callable[[Layout], Layout]) -> "Source":
         return self.over([view(layout) for layout in self.layouts])
 
+    def stored_as(self, dtype: DType) -> Buffer | None:
+        """Its tensor, if it is only that and the tensor has this dtype."""
+        first = self.inputs[0]
+        if self.function != "Identity" or not isinstance(first, Rounded):
+            return None
+        return first.buffer if first.buffer.dtype == first.dtype == dtype else None
+
     def start(self) -> Pointer:
         """Where its states lie, if it is made of those."""
         (states,) = self.inputs

@@ -210,19 +210,3 @@ def _gesvd(call: calls.Gesvd, linker: Linker) -> None:
         values = call.values.moved(i * n * real.itemsize)
         own = problem(stack.at(i), values, *(one.at(i) for one in call.vectors))
         linker.call("cusolverDnXgesvd", *own, *spaces, call.info.moved(4 * i))
-
-
-@emit.register
-def _gesvdp(call: calls.Gesvdp, linker: Linker) -> None:
-    stack, real = call.matrices, dtypes.real_of(call.matrices.dtype)
-    m, n, kind = stack.rows, stack.columns, data_type(stack.dtype)
-    head = (*linker.handles.cusolver, _WITH_VECTORS, int(call.vectors[0].columns < m), m, n, kind)
-
-    def problem(matrix: Word, values: Word, u: Word = 0, v: Word = 0) -> tuple[Word, ...]:
-        return (*head, matrix, m, data_type(real), values, kind, u, m, kind, v, n, kind)
-
-    spaces = _workspaces(linker, cusolverDn.xgesvdp_buffer_size(*problem(0, 0)))
-    for i in range(stack.batch):
-        values = call.values.moved(i * n * real.itemsize)
-        own = problem(stack.at(i), values, *(one.at(i) for one in call.vectors))
-        linker.call("cusolverDnXgesvdp", *own, *spaces, call.info.moved(4 * i), linker.block(0))

@@ -124,8 +124,11 @@ static void take_place(Lane *lane, Command *command) {
 static bool inputs_failed(Lane *lane, Command *command) {
     for (int i = 0; i < command->producer_count; i++) {
         Command *producer = command->producers[i];
-        if (is_irrevocable(command->program) && producer->suspect)
+        if (is_irrevocable(command->program) && producer->suspect) {
+            lane->group->awaiting_settling++;
             lane_wait(lane, is_settled, producer, BLOCKED);
+            lane->group->awaiting_settling--;
+        }
         if (producer->failed) return true;
     }
     return false;

@@ -214,6 +214,7 @@ struct Group {
     int (*pop_range)(void);
     size_t memory_limit;
     APART atomic_bool signalled; /* the poster is going to reap, and needs no more waking */
+    atomic_int awaiting_settling; /* lanes that only the poster can let go on */
     APART _Atomic uint64_t cells_dropped;
     APART atomic_size_t memory_used;
     pthread_mutex_t cells_lock; /* never taken by the poster */

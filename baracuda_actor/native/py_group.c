@@ -271,6 +271,11 @@ static PyObject *mute(GroupObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+/* A poster that spins settles nothing, so it stops for a lane that waits for that. */
+static bool is_worth_polling(Lane *lane, uint64_t number, int64_t until) {
+    return !finished(lane, number) && !lane->group->awaiting_settling && now() < until;
+}
+
 static PyObject *poll_method(GroupObject *self, PyObject *argument) {
     if (!Py_IS_TYPE(argument, &TicketType)) return PyErr_Format(PyExc_TypeError, "not a ticket");
     Position position = ((Ticket *)argument)->core.position;
@@ -278,10 +283,10 @@ static PyObject *poll_method(GroupObject *self, PyObject *argument) {
     if (!finished(lane, position.number)) {
         Py_BEGIN_ALLOW_THREADS
         int64_t deadline = now() + self->core->poll_time;
-        while (!finished(lane, position.number) && now() < deadline) relax();
+        while (is_worth_polling(lane, position.number, deadline)) relax();
         Py_END_ALLOW_THREADS
     }
-    return PyBool_FromLong(!finished(lane, position.number) && now() < lane->patient_until);
+    return PyBool_FromLong(is_worth_polling(lane, position.number, lane->patient_until));
 }
 
 static PyObject *stop(GroupObject *self, PyObject *unused) {

@@ -19,9 +19,9 @@ struct Sliced {
 };
 
 // A bad key is reported, and then taken for 0. An action has `fetch`, and `apply` for what that gave.
-template <class Action, class Key, int Rank, int Width, class Index>
+template <class Action, class Key, int Rank, int Width, int Count, class Index>
 struct Keyed {
-    static constexpr int threads = 256, count = 4;
+    static constexpr int threads = 256, count = Count;
     using Place = Site<Rank, Index>;
 
     struct Params {

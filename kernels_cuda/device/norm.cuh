@@ -32,9 +32,9 @@ struct Softmax {
     template <class Row>
     void operator()(Row& row) const {
         auto portions = Portions<Logarithm>::finish(row.template fold<Exponentials>(), 0);
-        row.write([=](auto& values, auto) {
+        row.write([=]<class T, int width>(Pack<T, width>& values, auto) {
 #pragma unroll
-            for (int i = 0; i < Row::width; i++) values[i] = Portion<Logarithm>{}(values[i], portions);
+            for (int i = 0; i < width; i++) values[i] = Portion<Logarithm>{}(values[i], portions);
         });
     }
 };
@@ -50,13 +50,13 @@ struct LayerNorm {
         using T = typename Row::T;
         Moments<T> moments = row.template fold<Var>();
         T scale = rsqrt(moments.spread / row.size + T(eps));
-        row.write([&](auto& values, auto column) {
-            Pack<Weight, Row::width> weights;
-            Pack<Bias, Row::width> biases;
-            if (weight) weights = load<Weight, Row::width>(weight, column);
-            if (bias) biases = load<Bias, Row::width>(bias, column);
+        row.write([&]<int width>(Pack<T, width>& values, auto column) {
+            Pack<Weight, width> weights;
+            Pack<Bias, width> biases;
+            if (weight) weights = load<Weight, width>(weight, column);
+            if (bias) biases = load<Bias, width>(bias, column);
 #pragma unroll
-            for (int i = 0; i < Row::width; i++) {
+            for (int i = 0; i < width; i++) {
                 values[i] = (values[i] - moments.mean) * scale;
                 if (weight) values[i] *= convert<T>(weights[i]);
                 if (bias) values[i] += convert<T>(biases[i]);
@@ -79,12 +79,12 @@ struct GroupNorm {
         Moments<T> moments = row.template fold<Var>();
         T scale = rsqrt(moments.spread / row.size + T(eps));
         Index first = row.number % Index(groups) * Index(channels);
-        row.write([&](auto& values, Index column) {
+        row.write([&]<int width>(Pack<T, width>& values, Index column) {
             Index channel = first + column / Index(plane);
             T slope = weight ? scale * convert<T>(load<Weight>(weight, channel)[0]) : scale;
             T shift = bias ? convert<T>(load<Bias>(bias, channel)[0]) : 0;
 #pragma unroll
-            for (int i = 0; i < Row::width; i++) values[i] = (values[i] - moments.mean) * slope + shift;
+            for (int i = 0; i < width; i++) values[i] = (values[i] - moments.mean) * slope + shift;
         });
     }
 };
@@ -99,11 +99,11 @@ struct RmsNorm {
     void operator()(Row& row) const {
         using T = typename Row::T;
         T scale = rsqrt(row.template fold<SumOfSquares>() / row.size + T(eps));
-        row.write([&](auto& values, auto column) {
-            Pack<Weight, Row::width> weights;
-            if (weight) weights = load<Weight, Row::width>(weight, column);
+        row.write([&]<int width>(Pack<T, width>& values, auto column) {
+            Pack<Weight, width> weights;
+            if (weight) weights = load<Weight, width>(weight, column);
 #pragma unroll
-            for (int i = 0; i < Row::width; i++) {
+            for (int i = 0; i < width; i++) {
                 values[i] *= scale;
                 if (weight) values[i] *= convert<T>(weights[i]);
             }

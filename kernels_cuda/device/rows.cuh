@@ -9,12 +9,15 @@
 #include "folds.cuh"
 #include "source.cuh"
 
-// The source `In` gives values that are already rounded to `Out`, and widened.
-template <class In, class Out, int Rank, int Width, int Items, int Blocks, bool Streams, class Index>
+// The source `In` gives widened values or else the bits of halves, of which registers hold twice as
+// many. If it `Peels`, the row's packs start at its first aligned element, and each element before or
+// after them is the `edge` of one thread.
+template <class In, class Out, int Rank, int Width, int Items, int Blocks, bool Streams, bool Peels, class Index>
 struct Row {
     using T = Wide<Out>;
-    using Values = Pack<T, Width>;
-    static constexpr int width = Width;
+    using Place = Site<Rank + 1, Index>;
+    using Held = decltype(((In*)0)->template read<Width>(Place{}));
+    static constexpr bool is_compact = same<typename Held::Item, uint16>;
 
     const In& input;
     Site<Rank, Index> site;
@@ -22,21 +25,38 @@ struct Row {
     Index number, size, out_step;
     int lanes;
     bool exists;  // Threads past the last row repeat it, to keep the shuffles whole.
-    Values held[Items];
+    Index begin = Peels ? Index(uint64(-output) / sizeof(Out) % Width) : 0;
+    Index end = Peels ? size - (size - begin) % Width : size;
+    Held held[Items];
+    Pack<T, 1> edge;
+
+    template <int W>
+    auto read(Index column) const {
+        return input.template read<W>(site.then(Site<1, Index>(column, {size})));
+    }
+
+    template <class Item, int W>
+    static Pack<T, W> widened(const Pack<Item, W>& pack) {
+        Pack<T, W> values;
+#pragma unroll
+        for (int i = 0; i < W; i++) {
+            If<is_compact, Out, T> value;
+            memcpy(&value, &pack[i], sizeof value);
+            values[i] = convert<T>(value);
+        }
+        return values;
+    }
 
     Index step() const { return lanes * (Blocks * Width); }
 
-    Index own_column() const {
-        return (blockIdx.x % Blocks * lanes + (threadIdx.x & (lanes - 1))) * Width;
-    }
+    Index own_place() const { return blockIdx.x % Blocks * lanes + (threadIdx.x & (lanes - 1)); }
+    Index own_column() const { return begin + own_place() * Width; }
+    Index edge_column() const { return own_place() < begin ? own_place() : end + own_place() - begin; }
 
     // Packs past the end read the last one again, so that no branch parts the loads.
     void hold(Index first) {
 #pragma unroll
-        for (int i = 0; i < Items; i++) {
-            Site<1, Index> column(min(first + i * step(), size - Width), {size});
-            held[i] = input.template read<Width>(site.then(column));
-        }
+        for (int i = 0; i < Items; i++) held[i] = read<Width>(min(first + i * step(), end - Width));
     }
 
     template <class Function, class State>
@@ -44,16 +64,16 @@ struct Row {
         constexpr int group = Width == 1 ? 4 : 1;
 #pragma unroll
         for (int i = 0; i < Items; i += group) {
-            if (first + (i + group - 1) * step() < size) {
-                Pack<T, group * Width> values;
+            if (first + (i + group - 1) * step() < end) {
+                Pack<typename Held::Item, group * Width> values;
 #pragma unroll
                 for (int j = 0; j < group * Width; j++) values[j] = held[i + j / Width][j % Width];
-                state = Function::combine(state, fold_batch<Function>(values, 0, 0));
+                state = Function::combine(state, fold_batch<Function>(widened(values), 0, 0));
                 continue;
             }
 #pragma unroll
             for (int j = i; j < i + group - 1; j++)
-                if (first + j * step() < size) state = Function::combine(state, Function::lift(held[j][0], 0));
+                if (first + j * step() < end) state = Function::combine(state, Function::lift(widened(held[j])[0], 0));
         }
         return state;
     }
@@ -61,37 +81,43 @@ struct Row {
     template <class Function>
     auto fold() {
         auto state = Function::template identity<StateOf<Function, T, int>>();
+        if constexpr (Peels) edge = widened(read<1>(min(edge_column(), size - 1)));
         Index first = own_column();
         do {
             hold(first);
             state = take<Function>(state, first);
-        } while (Streams && (first += Items * step()) < size);
+        } while (Streams && (first += Items * step()) < end);
+        if (Peels && edge_column() < size) state = Function::combine(state, Function::lift(edge[0], 0));
         return Cluster<Blocks>::template fold<Function>(fold_together<Function>(state, lanes));
+    }
+
+    template <int W, class Change>
+    void put(Pack<T, W> values, Index column, Change change) const {
+        change(values, column);
+        Pack<Out, W> results;
+#pragma unroll
+        for (int i = 0; i < W; i++) results[i] = convert<Out>(values[i]);
+        store(output, Width > 1 ? column : column * out_step, results);
     }
 
     // Stores each pack after change(values, column) has altered it.
     template <class Change>
     void write(Change change) {
         if (!exists) return;
-        Index round = Items * step(), first = own_column() + (Streams ? (size - 1) / round * round : 0);
+        Index round = Items * step(), first = own_column() + (Streams ? (end - begin - 1) / round * round : 0);
         do {
             if constexpr (Streams) hold(first);
 #pragma unroll
-            for (int i = 0; i < Items; i++) {
-                Index column = first + i * step();
-                if (column >= size) continue;
-                change(held[i], column);
-                Pack<Out, Width> results;
-#pragma unroll
-                for (int j = 0; j < Width; j++) results[j] = convert<Out>(held[i][j]);
-                store(output, Width > 1 ? column : column * out_step, results);
-            }
+            for (int i = 0; i < Items; i++)
+                if (Index column = first + i * step(); column < end) put(widened(held[i]), column, change);
         } while (Streams && (first -= round) >= 0);
+        if constexpr (Peels)
+            if (edge_column() < size) put(edge, edge_column(), change);
     }
 };
 
 template <class Function, class In, class Out, int Rank, int Width, int Threads, int Items, int Blocks,
-          bool Streams, class Index>
+          bool Streams, bool Peels, class Index>
 struct Rows {
     static constexpr int threads = Threads;
 
@@ -110,7 +136,7 @@ struct Rows {
         Index number = blockIdx.x / Blocks;
         if (is_shared) number = number * (Threads >> bits) + (threadIdx.x >> bits);
         Site<Rank, Index> site(min(number, Index(p.rows) - 1), p.sizes);
-        Row<In, Out, Rank, Width, Items, Blocks, Streams, Index> row{
+        Row<In, Out, Rank, Width, Items, Blocks, Streams, Peels, Index> row{
             p.in, site, int64((const Out*)p.out.base + site.offset(p.out.strides)),
             number, Index(p.size), Index(p.out_step), lanes, number < Index(p.rows)};
         p.function(row);

@@ -2,8 +2,9 @@
 
 from baracuda_protocol import Eig, Svd, Svdvals, dtypes
 from baracuda_protocol.solver import Hermitian
-from kernels_cuda.calls import Geev, Gesvd, Gesvdp, Syev
-from kernels_cuda.map import map_into
+from kernels_cuda.blas import multiply
+from kernels_cuda.calls import Geev, Gesvd, Syev
+from kernels_cuda.map import dense_copy, map_into
 from kernels_cuda.plan import UNKNOWN_FLOPS, Buffer, Builder, planner
 from kernels_cuda.solver import small
 from kernels_cuda.solver.householder import householder, reflect
@@ -23,8 +24,9 @@ from kernels_cuda.solver.matrices import (
 )
 from kernels_cuda.source import Input
 
-MIN_POLAR_ORDER = 512
-"""From here the polar method, which is mostly matrix products, finds singular vectors sooner."""
+MIN_GRAM_ORDER = 512
+"""From here cuSOLVER's own SVD is far slower than its eigensolver in twice the precision."""
+_DOUBLED = {"float32": "float64", "complex64": "complex128"}
 
 
 @planner.register
@@ -72,8 +74,12 @@ def _singular(request: Svd | Svdvals, builder: Builder) -> None:
     if vectors and not columns:
         fill_identity(builder, vectors[0])
         return
-    is_own = columns <= small.MAX_ORDER and small.suits_columns(tall, (rows + columns, columns))
-    (_rotate if is_own else _by_library)(builder, tall, values, vectors, infos)
+    if columns <= small.MAX_ORDER and small.suits_columns(tall, (rows + columns, columns)):
+        _rotate(builder, tall, values, vectors, infos)
+    elif vectors and columns >= MIN_GRAM_ORDER and dtypes.name_of(tall.dtype) in _DOUBLED:
+        _by_gram_matrix(builder, tall, values, vectors, infos)
+    else:
+        _bidiagonalise(builder, tall, values, vectors, infos)
     report(request, builder, infos)
 
 
@@ -84,7 +90,6 @@ def _rotate(
     vectors: tuple[Matrices, Matrices] | None,
     infos: Buffer,
 ) -> None:
-    """U is the Q of A V, which is orthonormal even where a singular value is 0."""
     (rows, columns), builder.flops = tall.sizes, UNKNOWN_FLOPS
     words = tall.words(builder)
     if vectors is None:
@@ -96,14 +101,49 @@ def _rotate(
     tile = (rows + columns * (vectors is not None), columns)
     small.launch_each(builder, "jacobi", "Jacobi", tall, words, tile)
     if vectors is not None:
-        u, v = vectors
-        reflectors = householder(builder, products, builder.scratch(tall.batch, INT32))
-        reflect(builder, u, reflectors, None)
-        signs = Matrices.columns_of(reflectors.packed.diagonal()).T.buffer
-        map_into(builder, v.buffer, "FlipIfNegative", [v.buffer, signs], header=FUNCTORS)
+        _left_vectors(builder, products, *vectors)
 
 
-def _by_library(
+def _left_vectors(builder: Builder, products: Matrices, u: Matrices, v: Matrices) -> None:
+    """U is the Q of A V, which is orthonormal even where a singular value is 0."""
+    reflectors = householder(builder, products, builder.scratch(products.batch, INT32))
+    reflect(builder, u, reflectors, None)
+    signs = Matrices.columns_of(reflectors.packed.diagonal()).T.buffer
+    map_into(builder, v.buffer, "FlipIfNegative", [v.buffer, signs], header=FUNCTORS)
+
+
+def _by_gram_matrix(
+    builder: Builder,
+    tall: Matrices,
+    values: Buffer,
+    vectors: tuple[Matrices, Matrices],
+    infos: Buffer,
+) -> None:
+    """V is the eigenvectors of A's Gram matrix. Squaring loses what doubling the precision gave."""
+    batch, order, wide = tall.batch, tall.sizes[1], dtypes.named(_DOUBLED[tall.dtype.name])
+    work = screened(builder, tall, infos)
+    doubled = Matrices(dense_copy(builder, work.buffer, wide))
+    gram = Matrices.new(builder, batch, (order, order), wide)
+    # The product is row-major, so column-major storage takes the transpose of the Gram matrix.
+    conjugated = doubled.H.T.copied(builder) if dtypes.is_complex(wide) else doubled
+    multiply(builder, gram.T.buffer, doubled.T.buffer, conjugated.buffer)
+    squares = builder.scratch(values.layout.shape, dtypes.real_of(wide))
+    codes = new_codes(builder, infos)
+    builder.add(Syev(gram.stack(builder), True, squares.pointer, codes.pointer))
+    merge(builder, infos, codes)
+
+    def descending(buffer: Buffer) -> Buffer:
+        return buffer.view(buffer.layout.narrow(-1, order - 1, order, -1))
+
+    map_into(builder, values, "RootOrZero", [descending(squares)], header=FUNCTORS)
+    v = Matrices(dense_copy(builder, descending(gram.buffer), tall.dtype))
+    products = Matrices(builder.scratch(tall.layout.shape, tall.dtype))
+    multiply(builder, products.buffer, work.buffer, v.buffer)
+    copy(builder, vectors[1], v)
+    _left_vectors(builder, products, *vectors)
+
+
+def _bidiagonalise(
     builder: Builder,
     tall: Matrices,
     values: Buffer,
@@ -111,14 +151,10 @@ def _by_library(
     infos: Buffer,
 ) -> None:
     work, codes = screened(builder, tall, infos), new_codes(builder, infos)
-    if vectors and tall.sizes[1] >= MIN_POLAR_ORDER:
-        routine: type[Gesvd] = Gesvdp
-        targets = [*vectors]
-    else:
-        routine, targets = Gesvd, [vectors[0], vectors[1].H] if vectors else []
+    targets = (vectors[0], vectors[1].H) if vectors else ()
     found = [Matrices.new(builder, one.batch, one.sizes, one.dtype) for one in targets]
     stacks = tuple(one.stack(builder) for one in found)
-    builder.add(routine(work.stack(builder), stacks, values.pointer, codes.pointer))
+    builder.add(Gesvd(work.stack(builder), stacks, values.pointer, codes.pointer))
     for target, own in zip(targets, found, strict=True):
         copy(builder, target, own)
     merge(builder, infos, codes)

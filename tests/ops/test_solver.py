@@ -82,14 +82,14 @@ async def test_svd(gpu, kind, shape, dtype):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("shape", "dtype"), [((530, 512), "float32"), ((512, 520), "complex128")])
+@pytest.mark.parametrize(("shape", "dtype"), [((530, 512), "float32"), ((512, 520), "complex64")])
 @kinds
-async def test_svd_by_the_polar_method(gpu, kind, shape, dtype):
+async def test_large_svd(gpu, kind, shape, dtype):
     await test_svd(gpu, kind, shape, dtype)
 
 
 @pytest.mark.cuda
-async def test_the_polar_method_takes_a_matrix_of_zeros(gpu):
+async def test_large_svd_of_zeros(gpu):
     u, s, vh = await fetched(ops.svd(gpu.zeros(530, 512)))
     assert_array_equal(s, 0)
     assert_orthonormal(u, "float32")

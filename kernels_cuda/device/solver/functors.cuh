@@ -68,6 +68,11 @@ struct LogSize {
     template <class T> auto operator()(T x) const { return log(fabs(x)); }
 };
 
+// Rounding can leave a square slightly negative.
+struct RootOrZero {
+    double operator()(double square) const { return sqrt(fmax(square, 0.0)); }
+};
+
 struct FlipIfNegative {
     template <class T> T operator()(T x, T sign) const { return real(sign) < 0 ? -x : x; }
 };

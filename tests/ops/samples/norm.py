@@ -37,8 +37,10 @@ def softmaxes():
     yield from (call(Input((2, size, 40), "bfloat16", WIDE), 1) for size in (3, 16, 5000))
     yield call(Input((6, 40, 8), fill=not_finite), 1)
     # Each size of cluster, and then more than any holds.
-    for width in (16_384, 32_768, 131_072, 131_080, 70_001):
-        yield call(Input((2, width), "bfloat16", WIDE), -1)
+    for width in (32_768, 50_257, 131_072, 262_144, 262_157):
+        yield call(Input((3, width), "bfloat16", WIDE), -1)
+    yield from (call(Input((2, width), layout="offset"), -1) for width in (9001, 70_001))
+    yield from (call(Input((9, 2051), dtype, WIDE), -1) for dtype in FLOATS)
     yield call(Input((19, 33), layout="transposed"), 0)
     yield call(Input((2, 3, 5, 32), layout="heads_inside"), -1)
     yield call(Input((70_000, 7)), 1)

@@ -249,5 +249,11 @@ OPS = [
     truth("any", rare),
     Op("count_nonzero", torch.count_nonzero, TRUTHS, count_basic, counts()),
     Op("reduce_to", reduce_to, FLOATS, undoing_basic, undoings()),
-    Op("trace", torch.trace, FLOATS + COMPLEX, trace_basic, traces()),
+    Op(
+        "trace",
+        lambda x: x.trace() if x.itemsize > 2 else x.diagonal().sum(),
+        FLOATS + COMPLEX,
+        trace_basic,
+        traces(),
+    ),
 ]
