@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._inductor import config as inductor
 
 import baracuda_actor as ba
 import benchmarks
@@ -40,14 +41,15 @@ def name_of(case: Case, dtype: torch.dtype) -> str:
 
 
 def compiled(case: Case) -> Callable[..., Any]:
+    """It tunes anew in each process, since those that fill the cache disturb each other."""
     torch.compiler.reset()
+    inductor.autotune_local_cache, inductor.compile_threads = False, 1
     return torch.compile(lambda *inputs: case.peer(*inputs), dynamic=False)
 
 
-def fill_compile_cache(number: int) -> None:
+def compile_peer(number: int) -> None:
     case, dtype = every_case()[number]
     if case.compiles:
-        torch._inductor.config.compile_threads = 1
         compiled(case)(*case.inputs(dtype))
         torch.cuda.empty_cache()
 
@@ -79,10 +81,15 @@ async def measure(gpu: ba.Service, case: Case, dtype: torch.dtype) -> tuple[int,
     return moved, await in_turns([await rounds_of(timer) for timer in timers], 3)
 
 
-async def rows() -> AsyncIterator[Row]:
-    cases, speedups = every_case(), []
+def compile_peers() -> None:
+    """Side by side, into PyTorch's cache on disk."""
     with ProcessPoolExecutor(COMPILERS, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(fill_compile_cache, range(len(cases))))
+        list(pool.map(compile_peer, range(len(every_case()))))
+
+
+async def rows() -> AsyncIterator[Row]:
+    compile_peers()
+    cases, speedups = every_case(), []
     rate = await copy_rate()
     yield Row("PyTorch's copy, read plus written", "GB/s", rate / 1000, higher_is_better=True)
     async with ba.Service("cuda", SETTINGS) as gpu:
