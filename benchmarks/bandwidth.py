@@ -22,7 +22,7 @@ from benchmarks.contest import error_of, tensors_of, turns
 from benchmarks.row import Row
 from benchmarks.timing import in_turns, queued, synchronised
 
-ROUND = 20_000
+ROUND = 10_000
 """Microseconds. The lanes poll for longer than a call takes, so no round ends by waking them."""
 SETTINGS = ba.Settings(poll_time=0.01)
 COMPILERS = 8

@@ -31,7 +31,7 @@ class Case(NamedTuple):
     invariant: Callable[..., torch.Tensor] = lambda *results: results[0]
     """Makes, of the results, the tensor on which both must agree to 1% of its norm."""
     compiles: bool = True
-    """False where `torch.compile` would only call the eager kernel."""
+    """False where `torch.compile` would only call the eager kernel, or fails."""
     reference: Callable[..., Any] | None = None
     """Gives the results to agree with, where the peer's own are too rough."""
 

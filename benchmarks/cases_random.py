@@ -60,6 +60,7 @@ def sampling(rows: int, top_k: int | None, top_p: float) -> Case:
         lambda x: ops.sample_tokens(x, TEMPERATURE, top_k, top_p),
         partial(sample, top_k=top_k, top_p=top_p),
         invariant=lambda tokens: tokens.float(),
+        compiles=bool(top_k) or top_p == 1,  # PyTorch 2.11 fails to compile the sorted way.
     )
 
 

@@ -12,7 +12,7 @@ from kernels_cuda.plan import Buffer, Builder, Constant
 
 HEADERS = ("assemble_rules.cuh",)
 THREADS = 256
-PACKS = 4
+PACKS = 2
 """For each thread."""
 MIN_ACROSS = 2**16
 """A smaller tensor is served by the cache, whichever way it is read."""

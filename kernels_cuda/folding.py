@@ -20,7 +20,10 @@ from kernels_cuda.source import Source, States
 
 THREADS = 256
 BLOCKS_TO_FILL_DEVICE = 1024
-COLUMN_PACKS = 32
+COLUMN_BLOCKS = 4 * 132
+"""Blocks of columns run long, so all should be resident at once: four to each of 132 SMs."""
+COLUMN_PACKS = 64
+BATCH = 4
 MIN_STEPS = 16
 """A thread folds at least this many packs before the work is worth spreading further."""
 
@@ -65,17 +68,18 @@ def fold_into(builder: Builder, out: Buffer, fold: Fold, source: Source, dims: S
     walk = _walk(source, dims, fold)
     lanes = _lanes(walk)
     tiles = ceil_div(walk.kept.size, THREADS // lanes)
-    splits = min(BLOCKS_TO_FILL_DEVICE // tiles, walk.folded.size // (lanes * MIN_STEPS))
+    blocks = BLOCKS_TO_FILL_DEVICE if walk.along_folded else COLUMN_BLOCKS
+    splits = min(blocks // tiles, walk.folded.size // (lanes * MIN_STEPS))
 
     def launch(function: str, target: Word, walk: Walk, splits: int) -> None:
         source, along_folded, width, kept, folded = walk
         (reader, operands), lanes = source.spelled(width), _lanes(walk)
         types = (function, reader, fold.state(index), fold.room(), out.dtype)
-        words: list[Word] = [target, kept.size, folded.size, lanes, splits, fold.divisor]
+        words: list[Word] = [target, kept.size, folded.size, lanes.bit_length() - 1, splits]
         builder.launch(
             ["reduce.cuh", *source.headers],
             template("Reduce", *types, kept.ndim, folded.ndim, along_folded, width, index),
-            [*words, *kept.shape, *folded.shape, *operands],
+            [*words, fold.divisor, *kept.shape, *folded.shape, *operands],
             blocks=ceil_div(kept.size, THREADS // lanes) * splits,
             threads=THREADS,
             preamble=source.preamble,
@@ -132,7 +136,7 @@ def _lanes(walk: Walk) -> int:
     """Threads with more to fold spend less on joining their states, if there are enough of them."""
     kept, folded = walk.kept.size, walk.folded.size
     filling = power_of_two_above(ceil_div(BLOCKS_TO_FILL_DEVICE * THREADS, kept))
-    most = power_of_two_above(ceil_div(folded, 4))
+    most = power_of_two_above(ceil_div(folded, BATCH))
     if walk.along_folded:
         steps = MIN_STEPS * (4 if walk.width == 1 else 1)
         usual = max(power_of_two_above(ceil_div(folded, steps)), 32 if walk.width == 1 else 8)

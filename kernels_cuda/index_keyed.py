@@ -13,8 +13,8 @@ from kernels_cuda.plan import Buffer, Builder
 from kernels_cuda.source import Source
 
 THREADS = 256
-PACKS = 4
-"""For each thread, as in `Keyed`."""
+PACKS, SINGLES = 4, 8
+"""For each thread, where a key names a run of packs, and where it names one element."""
 _BITS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64", 16: "complex128"}
 
 
@@ -110,9 +110,10 @@ def launch_keyed(
         words += own_words
     index = index_type(places, *(x for member in members for x in _layouts(member)))
     spelled = template(str(name), places.ndim, *types)
-    struct = template("Keyed", spelled, places.dtype, places.ndim, width, PACKS, index)
+    count = SINGLES if places.strides[-1] else PACKS
+    struct = template("Keyed", spelled, places.dtype, places.ndim, width, count, index)
     builder.launch(
-        [header], struct, words, blocks=ceil_div(packs, THREADS * PACKS), threads=THREADS
+        [header], struct, words, blocks=ceil_div(packs, THREADS * count), threads=THREADS
     )
 
 

@@ -15,14 +15,12 @@ from kernels_cuda.source import Input, Source
 
 THREADS = 256
 SINGLES = 4
-LONG_PACKS = 2
-"""Where a thread does much work for each byte it loads, memory needs more loads in flight."""
+FUSED_PACKS = 2
+"""A fused pack of narrow values takes long to compute, so memory needs more loads in flight."""
 MIN_PACKS = 2**18
 """Fewer than this do not fill the device, even at one for each thread."""
 TILE = 32
 SQUARES = 16
-BAND = 16
-DOWN = 4
 MAX_SQUARE = 8
 MIN_TILED = 2**16
 """A smaller transpose is served by the cache, whichever way it is read."""
@@ -73,24 +71,14 @@ def mapping_of(
     words: list[Word] = [packs, columns, *outer, ceil_div(columns, width)]
     stored = element_type(out.dtype, target.offset)
     rounded = stored if result is None or result == out.dtype else result
-    is_long = packs >= MIN_PACKS and not columns % width and _loads_little(source, width)
-    count = SINGLES if width == 1 else LONG_PACKS if is_long else 1
+    is_long = packs >= MIN_PACKS and not columns % width and bool(source.preamble) and width > 4
+    count = SINGLES if width == 1 else FUSED_PACKS if is_long else 1
     index = index_type(reach, *layouts)
     return Mapping(
         template("Map", reader, target.ndim, width, count, index, rounded, stored),
         [*words, out.pointer, *target.strides, *operands],
         ceil_div(packs, THREADS * count),
     )
-
-
-def _loads_little(source: Source, width: int) -> bool:
-    """Whether a pack is slow to compute or to find, or is short, beside what it loads."""
-    streams = [layout for layout in source.tensors() if all(layout.strides)]
-    loaded = width * sum(layout.dtype.itemsize for layout in streams)
-    if source.preamble and width > 4:
-        return True
-    is_slow = source.function.startswith("Coarse") or any(layout.ndim > 1 for layout in streams)
-    return 0 < loaded < ALIGNMENT or (is_slow and loaded == ALIGNMENT)
 
 
 def _in_stored_order(out: Buffer, source: Source) -> list[Layout]:
@@ -119,14 +107,13 @@ def tiling_of(out: Buffer, source: Source, result: DType | None) -> Mapping | No
     is_even = columns % width == 0 and turned.suits_packs(width) and is_packable(target, width)
     if width > 1 and is_even and min(rows, columns) >= 4 * width:
         (reader, operands), side = turned.spelled(width), SQUARES * width
-        band = min(ceil_div(rows, side), BAND)
-        struct, head = template("Turned", reader, target.ndim, *types, width, DOWN), [band]
+        struct = template("Turned", reader, target.ndim, *types, width)
     else:
-        (reader, operands), side, band = source.over(layouts).spelled(1), TILE, 1
-        struct, head = template("Tiled", reader, target.ndim, *types), []
-    tiles = [*outer, ceil_div(rows, side * band), ceil_div(columns, side)]
-    words: list[Word] = [rows, columns, *head, *tiles, out.pointer, *target.strides, *operands]
-    return Mapping(struct, words, math.prod(tiles) * band)
+        (reader, operands), side = source.over(layouts).spelled(1), TILE
+        struct = template("Tiled", reader, target.ndim, *types)
+    tiles = [*outer, ceil_div(rows, side), ceil_div(columns, side)]
+    words: list[Word] = [rows, columns, *tiles, out.pointer, *target.strides, *operands]
+    return Mapping(struct, words, math.prod(tiles))
 
 
 def _width(target: Layout, source: Source) -> int:

@@ -28,6 +28,8 @@ FEW_SINGLES = 8
 FEW_PACKS = 256
 RESIDENT_THREADS = 1024
 THREADS_TO_FILL_DEVICE = 2**17
+_HOPPER_TEAMS = [(1, 1), (2, 1), (1, 4), (1, 8), (2, 8)]
+"""The threads of a block, in multiples of `THREADS`, and the blocks of a cluster."""
 
 
 class Team(NamedTuple):
@@ -109,7 +111,7 @@ def _team(packs: int, items: int, has_clusters: bool, *, is_single: bool) -> Tea
     if not has_clusters:
         shapes, last = [(1, 1), (2, 1), (4, 1)], Team(4 * THREADS, items // 2, 1, True)
     else:
-        shapes = [(1, 1), (1, 8)] if is_single else [(1, 1), (2, 1), (1, 4), (1, 8), (2, 8)]
+        shapes = [(1, 1), (1, 8)] if is_single else _HOPPER_TEAMS
         last = Team(2 * THREADS, items // 2, 8, True)
     teams = (Team(size * THREADS, items, blocks) for size, blocks in shapes)
     return next((team for team in teams if packs <= team.capacity), last)

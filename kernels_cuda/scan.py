@@ -26,6 +26,7 @@ from kernels_cuda.source import Source
 THREADS = 256
 HELD_BYTES = 128
 MAX_ITEMS = 8
+SHORT_ROW = 16
 MIN_COLUMNS = 8
 THREADS_TO_FILL_DEVICE = 2**17
 MIN_CHUNK = 32
@@ -85,7 +86,7 @@ def _scan_rows(builder: Builder, task: Task) -> None:
     source, rows, size = task.source.over(inputs), starts[0].size, target.shape[-1]
     width = task.width(target, source)
     items = min(HELD_BYTES // (width * task.fold.dtype.itemsize), MAX_ITEMS)
-    if size // width < items * 4:
+    if size // width <= SHORT_ROW:
         items = 1  # A few threads with one pack each read a short row in a longer run.
     lanes = min(power_of_two_above(ceil_div(size // width, items)), THREADS)
     tiles = ceil_div(size // width, items * lanes)

@@ -23,7 +23,7 @@ struct Reduce {
     struct Params {
         int64 output;
         int64 kept, folded;  // Counted in packs where packs run along them, like the sizes below.
-        int64 lanes, splits;
+        int64 lane_bits, splits;
         double divisor;
         int64 kept_sizes[KeptRank], folded_sizes[FoldedRank];
         In in;
@@ -39,7 +39,7 @@ struct Reduce {
     // Takes whole batches. No branch parts the loads of one, so that they are in flight together.
     template <int Batch>
     static void take(const Params& p, const Kept& kept, Index& place, Index end, States& states) {
-        Index step = p.lanes * p.splits;
+        Index step = Index(p.splits) << p.lane_bits;
 #pragma unroll 1
         for (; place + (Batch - 1) * step < end; place += Batch * step) {
             decltype(read(p, kept, place)) packs[Batch];
@@ -94,11 +94,15 @@ struct Reduce {
     }
 
     static void run(const Params& p) {
-        int lanes = p.lanes, outputs = threads / lanes, spacing = AlongFolded ? 1 : outputs;
-        int lane = threadIdx.x / spacing % lanes;
-        uint32 tiles = gridDim.x / uint32(p.splits);
-        Index tile = blockIdx.x % tiles, split = blockIdx.x / tiles;
-        Index kept = tile * outputs + (AlongFolded ? threadIdx.x / lanes : threadIdx.x % outputs);
+        int bits = p.lane_bits, lanes = 1 << bits, outputs = threads >> bits;
+        int spacing = AlongFolded ? 1 : outputs;
+        int lane = AlongFolded ? threadIdx.x & (lanes - 1) : (threadIdx.x << bits) / threads;
+        Index tile = blockIdx.x, split = 0;
+        if (p.splits > 1) {
+            uint32 tiles = gridDim.x / uint32(p.splits);
+            tile = blockIdx.x % tiles, split = blockIdx.x / tiles;
+        }
+        Index kept = tile * outputs + (AlongFolded ? threadIdx.x >> bits : threadIdx.x & (outputs - 1));
         States states = fold_own(p, kept, split * lanes + lane);
 #pragma unroll
         for (int i = 0; i < results; i++) states[i] = fold_block(states[i], spacing, lanes * spacing);

@@ -46,26 +46,23 @@ struct Tiled {
 };
 
 // The source has the last two dimensions in the other order. Both are whole packs.
-template <class In, int Rank, class Index, class Result, class Out, int Width, int Down>
+template <class In, int Rank, class Index, class Result, class Out, int Width>
 struct Turned {
     static constexpr int threads = 256, side = 16;
 
     struct Params {
-        int64 rows, columns, band;
-        int64 sizes[Rank];  // The last two count bands and tiles.
+        int64 rows, columns;
+        int64 sizes[Rank];  // The last two count tiles.
         Strided<Rank> out;
         In in;
     };
 
     static void run(const Params& p) {
-        // Blocks go down a band of tiles before they go across, so that memory sees long runs both ways.
-        Site<Rank, Index> site(blockIdx.x / uint32(p.band), p.sizes);
-        site.at[Rank - 2] = site.at[Rank - 2] * p.band + blockIdx.x % uint32(p.band);
-        // A warp is `Down` squares high, so that it moves whole sectors both ways.
-        constexpr int across = 32 / Down, warps_down = side / Down;
+        Site<Rank, Index> site(blockIdx.x, p.sizes);
+        // A warp is 8 squares down and 4 across: long reads matter more than long writes.
         int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-        Index top = (site.at[Rank - 2] * side + warp % warps_down * Down + lane / across) * Width;
-        Index left = (site.at[Rank - 1] * side + warp / warps_down * across + lane % across) * Width;
+        Index top = (site.at[Rank - 2] * side + warp % 2 * 8 + lane / 4) * Width;
+        Index left = (site.at[Rank - 1] * side + warp / 2 * 4 + lane % 4) * Width;
         if (top >= Index(p.rows) || left >= Index(p.columns)) return;
         Pack<Out, Width> square[Width];
         site.at[Rank - 1] = top;
