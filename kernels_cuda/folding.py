@@ -23,7 +23,6 @@ BLOCKS_TO_FILL_DEVICE = 1024
 COLUMN_BLOCKS = 4 * 132
 """Blocks of columns run long, so all should be resident at once: four to each of 132 SMs."""
 COLUMN_PACKS = 64
-BATCH = 4
 MIN_STEPS = 16
 """A thread folds at least this many packs before the work is worth spreading further."""
 
@@ -136,7 +135,7 @@ def _lanes(walk: Walk) -> int:
     """Threads with more to fold spend less on joining their states, if there are enough of them."""
     kept, folded = walk.kept.size, walk.folded.size
     filling = power_of_two_above(ceil_div(BLOCKS_TO_FILL_DEVICE * THREADS, kept))
-    most = power_of_two_above(ceil_div(folded, BATCH))
+    most = power_of_two_above(ceil_div(folded, 2 if walk.along_folded else 4))
     if walk.along_folded:
         steps = MIN_STEPS * (4 if walk.width == 1 else 1)
         usual = max(power_of_two_above(ceil_div(folded, steps)), 32 if walk.width == 1 else 8)

@@ -28,8 +28,11 @@ FEW_SINGLES = 8
 FEW_PACKS = 256
 RESIDENT_THREADS = 1024
 THREADS_TO_FILL_DEVICE = 2**17
-_HOPPER_TEAMS = [(1, 1), (2, 1), (1, 4), (1, 8), (2, 8)]
-"""The threads of a block, in multiples of `THREADS`, and the blocks of a cluster."""
+_HOPPER_TEAMS = [(1, 1), (2, 1), (4, 1), (4, 2), (4, 4)]
+"""The threads of a block, in multiples of `THREADS`, and the blocks of a cluster.
+
+Each block waits for the slowest of its cluster, so a few large ones beat many small ones.
+"""
 
 
 class Team(NamedTuple):
@@ -109,7 +112,7 @@ def _lie_alike(out: Layout, source: Source) -> bool:
 def _team(packs: int, items: int, has_clusters: bool, *, is_single: bool) -> Team:
     """The smallest that holds a row. There are few to choose from, so few kernels compile."""
     if not has_clusters:
-        shapes, last = [(1, 1), (2, 1), (4, 1)], Team(4 * THREADS, items // 2, 1, True)
+        shapes, last = _HOPPER_TEAMS[:3], Team(4 * THREADS, items // 2, 1, True)
     else:
         shapes = [(1, 1), (1, 8)] if is_single else _HOPPER_TEAMS
         last = Team(2 * THREADS, items // 2, 8, True)
