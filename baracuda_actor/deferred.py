@@ -45,6 +45,9 @@ class Awaited:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"this op's result has no {name!r} yet; await it first")
 
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError("this op's result cannot be indexed or unpacked yet; await it first")
+
     def __repr__(self) -> str:
         return f"<the result of {self._request.op_name()}, which has no shape until it is awaited>"
 

@@ -106,11 +106,23 @@ def _dim_of(items: tuple[Any, ...], place: int) -> int:
     return sum(not isinstance(item, int) for item in items[:place])
 
 
+def _bound(value: Any) -> int | None:
+    """A traced number refuses to be an index in its own words."""
+    if value is None:
+        return None
+    if not hasattr(value, "__index__"):
+        raise InvalidRequestError(
+            f"a slice is made of integers, not {type(value).__name__}; for places that live on the "
+            "device, index by an integer tensor or use `ops.write_slice`"
+        )
+    return operator.index(value)
+
+
 def _item(item: Any) -> Any:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
-        return item.start, item.stop, item.step
+        return _bound(item.start), _bound(item.stop), _bound(item.step)
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
     if _is_mask(item):

@@ -59,11 +59,12 @@ def _method(message: Any) -> Any:
     return method
 
 
-def _of_integers(message: Callable[[Any, Any], messages.Request]) -> Callable[..., "Tensor"]:
+def _of_integers(message: Callable[..., messages.Request]) -> Callable[..., "Tensor"]:
     """The same, for an op whose integers may be given one by one or as a sequence."""
 
-    def method(self: "Tensor", *integers: int | Sequence[int]) -> Any:
-        return self.owner.submit(message(self, integers[0] if len(integers) == 1 else integers))
+    def method(self: "Tensor", *integers: int | Sequence[int], **named: Sequence[int]) -> Any:
+        given = integers if named or len(integers) == 1 else (integers,)
+        return self.owner.submit(message(self, *given, **named))
 
     method.__doc__ = message.__doc__
     return method

@@ -1,5 +1,6 @@
 """Composites of the norm family."""
 
+import math
 from typing import Any
 
 from baracuda_actor import ops
@@ -11,8 +12,10 @@ from baracuda_protocol.norm_channels import ChannelNorm
 @compose.register
 def _normalize(request: Normalize) -> Any:
     x, p = request.input, request.p
-    powers = abs(ops.cast(x, dtypes.widened(x.dtype))) ** p
-    norms = ops.sum(powers, request.dim, keepdim=True) ** (1 / p)
+    if p == math.inf:
+        norms = ops.vector_norm(_wide(x), p, request.dim, keepdim=True)
+    else:
+        norms = ops.sum(abs(_wide(x)) ** p, request.dim, keepdim=True) ** (1 / p)
     return ops.cast(ops.div(x, ops.maximum(norms, request.eps)), x.dtype)
 
 

@@ -135,8 +135,6 @@ class Normalize(Composite):
     def infer(self) -> Sequence[Layout]:
         dtypes.require(self.input.dtype, FLOATS, "input")
         resolve_dims(self.dim, self.input.ndim)
-        if not 0 < self.p < np.inf:
-            raise InvalidRequestError(
-                f"p={self.p} is not supported; it must be positive and finite"
-            )
+        if not self.p > 0:
+            raise InvalidRequestError(f"p={self.p} is not supported; it must be positive")
         return [Layout.dense(self.input.shape, self.input.dtype)]

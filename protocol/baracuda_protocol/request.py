@@ -153,7 +153,8 @@ def naming(request: Request) -> Iterator[None]:
     try:
         yield
     except (InvalidRequestError, IndexOutOfRangeError) as error:
-        raise type(error)(f"{request.op_name()}: {error}") from None
+        name = f"{request.op_name()}: "
+        raise type(error)(name + str(error).removeprefix(name)) from None
 
 
 def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.DType:

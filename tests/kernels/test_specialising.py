@@ -7,9 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import baracuda_protocol as messages
 from baracuda_actor import IndexOutOfRangeError, InvalidRequestError, ops
+from baracuda_protocol import Layout, Operand
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.views import View
+from kernels_cuda import planning
 from tests.kernels.planned import Planner
 from tests.ops.inputs import Input
 from tests.ops.table import OPS
@@ -62,3 +65,25 @@ def test_200_shapes_need_at_most_a_dozen_kernels(name):
             break
     assert len(taken) > MAX_KERNELS, "too few sizes suit the first sample of this op"
     assert len(planner.kernels) <= MAX_KERNELS
+
+
+VARYING = {
+    "cat": lambda x: messages.Cat([x.over(i) for i in range(x.shape[0] % 30 + 1)], -1),
+    "stack": lambda x: messages.Stack([x, x.over(1)], x.shape[0] % 3),
+    "flip": lambda x: messages.Flip(x, (x.shape[0] % 2,)),
+    "roll": lambda x: messages.Roll(x, (3,), (x.shape[0] % 2,)),
+    "pad": lambda x: messages.Pad(x, (1, x.shape[0] % 5)),
+    "topk": lambda x: messages.Topk(x, min(x.shape[1], 3 ** (x.shape[0] % 12))),
+    "sort": messages.Sort,
+    "sparsemax": messages.Sparsemax,
+}
+"""Ops whose kernels could also depend on their other arguments, or on very long rows."""
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_other_arguments_and_longer_rows_fit_in_that_dozen(name):
+    rng, kernels = np.random.default_rng(0), set()
+    for shape in (2 ** rng.uniform(0, (10, 20), (SHAPES, 2))).astype(int).tolist():
+        request = VARYING[name](Operand(Layout.dense(shape, np.dtype("float32")), 0))
+        kernels.update(planning.plan(request, request.infer()).kernels())
+    assert len(kernels) <= MAX_KERNELS

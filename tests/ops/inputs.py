@@ -57,6 +57,13 @@ def positive(rng, shape, dtype):
     return varied(rng, shape, dtype) if dtype in COMPLEX else rng.uniform(0.1, 7, shape)
 
 
+def not_finite(rng, shape, dtype):
+    """Rows with NaN, with each infinity, all -inf, and -inf but for the end; then a plain one."""
+    x = rng.standard_normal(shape)
+    x[0, -1], x[1, 1], x[2, 0], x[3], x[4, :-2] = NAN, INF, -INF, -INF, -INF
+    return x
+
+
 def spread(mean, deviation):
     def normal(rng, shape, dtype):
         return mean + deviation * rng.standard_normal(shape)

@@ -39,6 +39,10 @@ def native(array):
     return tensor.to(getattr(torch, STAND_INS.get(name, name)))
 
 
+def as_it_is(array):
+    return wide(array).to(getattr(torch, array.dtype.name))
+
+
 def narrowed(values, dtype):
     """Wide values as `dtype` holds them: integers wrap, and float8 and 4-bit saturate."""
     if dtype in INTEGERS:
@@ -60,7 +64,7 @@ def ask_torch(op, sample, tensors, dtype_names=STAND_INS):
 
 def expected_results(op, sample, arrays):
     """The dtype of each result, and its values in the widest dtype of that kind."""
-    results = ask_torch(op, sample, map(native, arrays))
+    results = ask_torch(op, sample, map(native if op.needs_stand_ins else as_it_is, arrays))
     stood_for = {STAND_INS.get(x.dtype, x.dtype): x.dtype for x in sample.inputs()}
     dtypes = [name_of(result.dtype) for result in results]
     dtypes = [sample.kwargs.get("dtype", stood_for.get(name, name)) for name in dtypes]

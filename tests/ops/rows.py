@@ -98,6 +98,8 @@ class Op:
     """Whether the shape of that sample's result depends on the data."""
     has_atomics: bool = False
     """Whether its rounding may vary from run to run."""
+    needs_stand_ins: bool = True
+    """Whether PyTorch's op lacks some of `dtypes`."""
 
     def __post_init__(self):
         object.__setattr__(self, "extra", tuple(self.extra))

@@ -38,6 +38,15 @@ async def test_every_awaiter_gets_the_same_ready_tensor(gpu):
     assert first.done()
 
 
+async def test_using_the_result_too_early_says_to_await_it(gpu):
+    pending = ops.nonzero(await gpu.upload(VALUES), as_tuple=True)
+    with pytest.raises(AttributeError, match="await it first"):
+        pending.numpy()
+    with pytest.raises(TypeError, match="await it first"):
+        (_,) = pending
+    await pending
+
+
 async def test_ask_gives_the_result_and_send_an_awaitable(gpu):
     request = Nonzero(await gpu.upload(VALUES))
     for result in (await gpu.blas.ask(request), await (await gpu.send(request))):

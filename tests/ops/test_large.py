@@ -65,6 +65,30 @@ async def test_sum(gpu):
     assert_array_equal(await ends(ops.sum(x, 1)), ENDS.sum(1))
 
 
+async def test_argmax(gpu):
+    x = await huge(gpu, "int8")
+    assert await ops.argmax(x).item() == (ROWS - 1) * WIDTH + LAST_ROW.argmax()
+    assert_array_equal(await ops.argmax(x, 0).numpy(), np.full(WIDTH, ROWS - 1))
+
+
+async def test_var(gpu):
+    """Only elements past 2^31 differ from the rest, so all of the variance is theirs."""
+    x, share = gpu.zeros((ROWS, WIDTH), dtype="float16"), 1 / ROWS
+    x[-1] = 1024
+    expected = 1024**2 * share * (1 - share)
+    for dim in (None, 0):
+        assert_allclose(await ops.var(x, dim, correction=0).numpy(), expected, rtol=2**-10)
+
+
+async def test_cumsum(gpu):
+    """The sums wrap, so each still depends on every element before it."""
+    x, rows = await huge(gpu, "int8"), np.array([[0], [ROWS - 2], [ROWS - 1]])
+    down = await ends(ops.cumsum(x, 0, dtype="int8"))
+    assert_array_equal(down, (rows * ROW + ENDS).astype("int8"))
+    along = await ends(ops.cumsum(x.flatten(), 0, dtype="int8").reshape(ROWS, WIDTH))
+    assert_array_equal(along, (rows * ROW.sum() + ENDS.cumsum(1)).astype("int8"))
+
+
 async def test_softmax(gpu):
     result = ops.softmax(await huge(gpu, "float16"), -1)
     expected = np.exp(ENDS) / np.exp(ENDS).sum(1, keepdims=True)

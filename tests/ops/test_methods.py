@@ -24,6 +24,8 @@ CALLS = {
     "permute": lambda x: x.permute(2, 0, 1),
     "repeat": lambda x: x.repeat(1, 2, 1),
     "flip": lambda x: x.flip(0, 2),
+    "integers by name": lambda x: x.reshape(shape=(6, 4)).permute(dims=(1, 0)).flip(dims=[0]),
+    "reshape to no dimensions": lambda x: x[:1, 0, 0].reshape(()),
     "flatten": lambda x: x.flatten(),
     "flatten the last": lambda x: x.flatten(1),
     "flatten the first": lambda x: x.flatten(end_dim=-2),

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import special, stats
 
-from baracuda_actor import ops
+from baracuda_actor import InvalidRequestError, ops
 from baracuda_actor.cpu import philox
 from baracuda_protocol import Rand
 from tests.ops.inputs import FLOATS
@@ -131,3 +131,11 @@ async def test_places_past_32_bits_have_their_own_words(gpu):
     last = await floats(gpu.rand(size, dtype="float16", seed=8)[-4:])
     (words,) = philox.blocks(8, 0, np.uint64([size // 4 - 1]))
     np.testing.assert_allclose(last, words / 2**32, atol=2**-11)
+
+
+async def test_a_bad_number_names_its_op_once_whether_or_not_that_is_planned(gpu):
+    logits = gpu.zeros(3, 41)
+    for _ in range(2):
+        with pytest.raises(InvalidRequestError, match=r"^sample_tokens: temperature must be"):
+            ops.sample_tokens(logits, -1.0)
+        await ops.sample_tokens(logits, 1.0)

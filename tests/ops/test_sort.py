@@ -6,11 +6,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from baracuda_actor import ops
-from baracuda_protocol import Argsort, Histc, Searchsorted, Sort, Topk
 from baracuda_protocol.dtypes import named
-from baracuda_protocol.layout import Layout
-from baracuda_protocol.operand import Operand
-from kernels_cuda import planning
 from tests.ops import oracle
 from tests.ops.inputs import FLOATS, INF, NAN, varied
 
@@ -132,21 +128,3 @@ async def test_topk_of_more_than_2_to_the_31_elements(gpu):
     assert_array_equal(await ops.topk(x, 3).indices.numpy(), [length - 1, length - 2, 0])
     last_row = ops.topk(ops.reshape(x, (8, -1)), 3).indices[-1]
     assert_array_equal(await last_row.numpy(), [length // 8 - 1, length // 8 - 2, 0])
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        Sort,
-        Argsort,
-        Histc,
-        lambda x: Searchsorted(x, x),
-        lambda x: Topk(x, min(x.shape[1], 3 ** (x.shape[0] % 12))),
-    ],
-)
-async def test_many_shapes_share_a_dozen_kernels(build):
-    rng, kernels = np.random.default_rng(0), set()
-    for shape in (2 ** rng.uniform(0, (10, 20), (200, 2))).astype(int).tolist():
-        request = build(Operand(Layout.dense(shape, named("float32")), 0))
-        kernels.update(planning.plan(request, request.infer()).kernels())
-    assert len(kernels) <= 12

@@ -6,11 +6,6 @@ import torch
 from numpy.testing import assert_allclose
 
 from baracuda_actor import ops
-from baracuda_protocol import Sparsemax
-from baracuda_protocol.dtypes import named
-from baracuda_protocol.layout import Layout
-from baracuda_protocol.operand import Operand
-from kernels_cuda import planning
 from tests.ops.samples.sparsemax import ever_flatter, sparsemax
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -23,11 +18,3 @@ async def test_rows_with_more_groups_than_a_block_has_threads(gpu):
     expected = sparsemax(torch.from_numpy(array).double()).numpy()
     scale = expected.max(-1, keepdims=True)
     assert_allclose(result / scale, expected / scale, rtol=0, atol=1e-6)
-
-
-async def test_many_shapes_share_a_dozen_kernels():
-    rng, kernels = np.random.default_rng(0), set()
-    for shape in (2 ** rng.uniform(0, (10, 20), (200, 2))).astype(int).tolist():
-        request = Sparsemax(Operand(Layout.dense(shape, named("float32")), 0))
-        kernels.update(planning.plan(request, request.infer()).kernels())
-    assert len(kernels) <= 12

@@ -103,6 +103,7 @@ async def test_basic_index_reads_and_writes_as_in_numpy(gpu, index):
         (at[[0, 1]], InvalidRequestError, "not list"),
         (at[True], InvalidRequestError, "not bool"),
         (at[1.0], InvalidRequestError, "not float"),
+        (at[: 4 / 2], InvalidRequestError, "a slice is made of integers, not float"),
     ],
     ids=str,
 )
@@ -110,6 +111,11 @@ async def test_bad_index(gpu, index, error, cause):
     x = await gpu.upload(CUBE)
     with pytest.raises(error, match=cause):
         x[index]
+
+
+async def test_a_tensor_cannot_bound_a_slice(gpu):
+    with pytest.raises(InvalidRequestError, match=r"not Tensor; .* index by an integer tensor"):
+        gpu.zeros(4)[: gpu.ones((), dtype="int64")]
 
 
 async def test_length_and_iteration(gpu):

@@ -3,19 +3,12 @@
 import numpy as np
 from torch.nn import functional
 
-from tests.ops.inputs import FLOATS, INF, NAN, VIEWS, Input, given, small, spread
+from tests.ops.inputs import FLOATS, INF, NAN, VIEWS, Input, given, not_finite, small, spread
 from tests.ops.rows import Op, call, roundings
 
 # Part of a warp, a warp, a block, and more than registers or shared memory can hold.
 WIDTHS = (1, 7, 32, 111, 384, 1024, 4097, 8192, 40_000)
 WIDE = spread(0, 4)
-
-
-def not_finite(rng, shape, dtype):
-    """Rows with NaN, with each infinity, all -inf, and -inf but for the end; then a plain one."""
-    x = rng.standard_normal(shape)
-    x[0, -1], x[1, 1], x[2, 0], x[3], x[4, :-2] = NAN, INF, -INF, -INF, -INF
-    return x
 
 
 def softmax_basic(dtype):
@@ -165,7 +158,8 @@ def normalizes():
     yield from (call(Input(shape), dim=-1) for shape in [(), (0, 7), (7, 0)])
     yield call(Input((3,))).refused("dim 1")
     yield call(Input((3, 4), "int32")).refused("int32")
-    yield call(Input((3, 4)), INF).raises("p=inf")
+    yield from (call(Input(shape, "float16"), INF) for shape in [(5, 7), (0, 7)])
+    yield from (call(Input((3, 4)), p).raises(f"p={p}") for p in (0.0, -1.0, NAN))
 
 
 OPS = [

@@ -187,10 +187,10 @@ def truth(name, fill):
     def sparse(dtype):
         yield call(Input((19, 111), dtype, fill), 1)
 
-    return Op(name, getattr(torch, name), TRUTHS, sparse, extra)
+    return Op(name, getattr(torch, name), TRUTHS, sparse, extra, needs_stand_ins=False)
 
 
-TRUTHS = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", *BOOL)
+TRUTHS = FLOATS + INTEGERS + BOOL
 
 
 def counts():

@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.ops.inputs import FLOATS, INF, NAN, VIEWS, Input, given, small, spread
+from tests.ops.inputs import FLOATS, NAN, VIEWS, Input, given, not_finite, small, spread
 from tests.ops.rows import Op, call
 
 
@@ -16,13 +16,6 @@ def sparsemax(x, dim=-1):
     kept = (ordered * counts > sums).sum(dim, keepdim=True).clamp(min=1)
     threshold = sums.gather(dim, kept - 1) / kept
     return (rows - threshold).clamp(min=0).where(x.amax(dim, keepdim=True).isfinite(), NAN)
-
-
-def not_finite(rng, shape, dtype):
-    """Rows with NaN, with each infinity, all -inf, and -inf but for the end; then a plain one."""
-    x = rng.standard_normal(shape)
-    x[0, -1], x[1, 1], x[2, 0], x[3], x[4, :-2] = NAN, INF, -INF, -INF, -INF
-    return x
 
 
 def ever_flatter(rng, shape, dtype):
