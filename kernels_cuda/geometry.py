@@ -52,6 +52,11 @@ def joined(outer: Layout, inner: Layout) -> Layout:
     return outer._replace(shape=outer.shape + inner.shape, strides=outer.strides + inner.strides)
 
 
+def as_rows(layout: Layout, axis: int) -> Layout:
+    """With that dimension last. A 0-d tensor is a row of one."""
+    return layout.move_last(axis) if layout.ndim else layout.insert(0, 1, 1)
+
+
 def three_dimensional(size: Any, what: str) -> tuple[int, int, int]:
     sizes = list(size) if isinstance(size, tuple | list) else [size]
     if not 1 <= len(sizes) <= 3 or not all(

@@ -10,6 +10,7 @@ from baracuda_protocol.norm import Exponential, RowNorm, TrailingNorm
 from baracuda_protocol.operand import Operand
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import Fold, fold_into
+from kernels_cuda.geometry import as_rows
 from kernels_cuda.kernel import template
 from kernels_cuda.map import dense, map_into, map_source
 from kernels_cuda.plan import Buffer, Builder, planner
@@ -40,12 +41,8 @@ def _softmax(request: Exponential, builder: Builder, source: Source) -> None:
     if prod(shape[axis + 1 :]) >= MIN_COLUMNS and shape[axis] > MAX_OWN_COLUMN:
         _softmax_of_columns(builder, source, axis, is_log)
         return
-
-    def by_rows(layout: Layout) -> Layout:
-        return layout.move_last(axis) if layout.ndim else layout.insert(0)
-
-    target, function = out.view(by_rows(out.layout)), template("Softmax", is_log)
-    rewrite_rows(builder, target, source.viewed(by_rows), function, [0], may_peel=True)
+    target, rows = out.view(as_rows(out.layout, axis)), source.viewed(lambda x: as_rows(x, axis))
+    rewrite_rows(builder, target, rows, template("Softmax", is_log), [0], may_peel=True)
 
 
 def _softmax_of_columns(builder: Builder, source: Source, axis: int, is_log: bool) -> None:

@@ -10,6 +10,7 @@ from baracuda_protocol.scan import Scan
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import Fold, in_packs
 from kernels_cuda.geometry import (
+    as_rows,
     ceil_div,
     coalesced,
     index_type,
@@ -67,13 +68,11 @@ class Task(NamedTuple):
 @planner.register
 def _scan(request: Scan, builder: Builder) -> None:
     (out, *indices), axis = builder.results, request.axis()
-
-    def by_rows(layout: Layout) -> Layout:
-        return layout.move_last(axis) if layout.ndim else layout.insert(0)
-
-    source = Source.plain(builder.tensor(request.input), out.dtype).viewed(by_rows)
+    source = Source.plain(builder.tensor(request.input), out.dtype).viewed(
+        lambda x: as_rows(x, axis)
+    )
     fold = Fold(type(request).__name__, dtypes.widened(out.dtype))
-    index, target = index_type(out.layout, *source.layouts), by_rows(out.layout)
+    index, target = index_type(out.layout, *source.layouts), as_rows(out.layout, axis)
     pointers = out.pointer, indices[0].pointer if indices else 0
     task = Task(fold.function, fold, index, source, target, out.dtype, pointers, request.reverse)
     has_columns = math.prod(out.layout.shape[axis + 1 :]) >= MIN_COLUMNS

@@ -2,7 +2,7 @@
 
 from baracuda_protocol import Sparsemax, dtypes
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import ceil_div, pack_width, power_of_two_above
+from kernels_cuda.geometry import as_rows, ceil_div, pack_width, power_of_two_above
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into, dense, map_into
 from kernels_cuda.plan import Buffer, Builder, planner
@@ -12,19 +12,16 @@ FEW_ITEMS, ITEMS = 8, 32
 """The values that a thread keeps. Short rows have few, so that several threads read one."""
 MAX_SHORT = 128
 GROUP_ITEMS = 16
-MAX_THREADS = 1024
+ROW_THREADS = 512
 
 _HEADER = "sparsemax.cuh"
 
 
 @planner.register
 def _sparsemax(request: Sparsemax, builder: Builder) -> None:
-    def as_rows(buffer: Buffer) -> Buffer:
-        layout = buffer.layout if buffer.layout.ndim else buffer.layout.insert(0, 1, 1)
-        return buffer.view(layout.move_last(request.axis()))
-
-    source = dense(builder, as_rows(builder.tensor(request.input)))
-    out = as_rows(builder.results[0])
+    both = builder.tensor(request.input), builder.results[0]
+    given, out = (x.view(as_rows(x.layout, request.axis())) for x in both)
+    source = dense(builder, given)
     to = out if out.layout.is_contiguous else builder.scratch(out.layout.shape, out.dtype)
     (_held if out.layout.shape[-1] <= THREADS * ITEMS else _by_groups)(builder, source, to)
     if to is not out:
@@ -60,8 +57,7 @@ def _by_groups(builder: Builder, source: Buffer, out: Buffer) -> None:
     struct = template("sparsemax::GroupPeaks", dtype, _width(source), GROUP_ITEMS, THREADS)
     blocks = ceil_div(32 * rows * groups, THREADS)
     builder.launch([_HEADER], struct, [*words, rows * groups], blocks=blocks, threads=THREADS)
-    threads = THREADS if groups <= MAX_THREADS else MAX_THREADS
-    struct = template("sparsemax::Threshold", dtype, GROUP_ITEMS, threads)
+    struct = template("sparsemax::Threshold", dtype, GROUP_ITEMS, ROW_THREADS)
     words += [peaks.pointer, thresholds.pointer]
-    builder.launch([_HEADER], struct, words, blocks=rows, threads=threads)
+    builder.launch([_HEADER], struct, words, blocks=rows, threads=ROW_THREADS)
     map_into(builder, out, "sparsemax::Excess", [source, peaks, thresholds], header=_HEADER)

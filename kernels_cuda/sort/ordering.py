@@ -1,8 +1,9 @@
 """Plans `sort`, `argsort` and `topk`, by choosing among the ways to order rows."""
 
 from baracuda_protocol.sort import Ordering
+from kernels_cuda.geometry import as_rows
 from kernels_cuda.map import copy_into
-from kernels_cuda.plan import Buffer, Builder, planner
+from kernels_cuda.plan import Builder, planner
 from kernels_cuda.sort import best, network, radix
 from kernels_cuda.sort.rows import Sorted, Unsorted
 
@@ -18,12 +19,9 @@ MAX_CHOSEN_SHARE_IN_BLOCK = 0.125
 
 @planner.register
 def _ordering(request: Ordering, builder: Builder) -> None:
-    def as_rows(buffer: Buffer) -> Buffer:
-        layout = buffer.layout if buffer.layout.ndim else buffer.layout.insert(0, 1, 1)
-        return buffer.view(layout.move_last(request.axis()))
-
-    source = Unsorted(as_rows(builder.tensor(request.rows())), request.is_descending())
-    *values, indices = map(as_rows, builder.results)
+    buffers = builder.tensor(request.rows()), *builder.results
+    given, *values, indices = (x.view(as_rows(x.layout, request.axis())) for x in buffers)
+    source = Unsorted(given, request.is_descending())
     sort_rows(builder, source, Sorted(values[0] if values else None, indices))
 
 

@@ -83,7 +83,7 @@ VARYING = {
 @pytest.mark.parametrize("name", VARYING)
 def test_other_arguments_and_longer_rows_fit_in_that_dozen(name):
     rng, kernels = np.random.default_rng(0), set()
-    for shape in (2 ** rng.uniform(0, (10, 20), (SHAPES, 2))).astype(int).tolist():
+    for shape in (2 ** rng.uniform(0, (12, 20), (SHAPES, 2))).astype(int).tolist():
         request = VARYING[name](Operand(Layout.dense(shape, np.dtype("float32")), 0))
         kernels.update(planning.plan(request, request.infer()).kernels())
     assert len(kernels) <= MAX_KERNELS
