@@ -7,7 +7,7 @@ struct Hold {
     static constexpr int threads = 1;
 
     struct Params {
-        int64 address, nanoseconds, shift;
+        int64 address, nanoseconds, shift, result;
     };
 
     static int64 now() {
@@ -18,6 +18,7 @@ struct Hold {
 
     static void run(const Params& p) {
         volatile int* flags = (volatile int*)(p.address + p.shift);
+        *(int*)p.result = 0;
         flags[1] = 1;
         for (int64 end = now() + p.nanoseconds; !flags[0] && now() < end;) __nanosleep(10000);
     }

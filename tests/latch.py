@@ -44,7 +44,8 @@ class Fault(_Signal):
 @planner.register
 def _plan_hold(request: Hold, builder):
     words = [builder.scalar(name, dtypes.named("int64")).words[0] for name in vars(request)]
-    builder.launch([HEADER], "Hold", [*words, device_shift], blocks=1, threads=1)
+    words += [device_shift, builder.results[0].pointer]
+    builder.launch([HEADER], "Hold", words, blocks=1, threads=1)
     builder.flops = UNKNOWN_FLOPS
 
 

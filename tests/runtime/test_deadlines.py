@@ -68,7 +68,7 @@ async def test_a_result_expires_on_time_with_its_consumers_while_its_actor_is_he
     gpu, latches, x = warm
     target = await gpu.solver.ask(AddInPlace(gpu.zeros(1), gpu.zeros(1)))
     assert await (await gpu.fft.ask(Add(x, 1.0))).item() == 2
-    with latches.holding(gpu.blas):
+    with latches.holding(gpu.blas) as latch:
         fill_stream(gpu.blas)
         with gpu.deadline(0.02):
             late = gpu.blas.submit(Add(x, 1.0))
@@ -77,7 +77,10 @@ async def test_a_result_expires_on_time_with_its_consumers_while_its_actor_is_he
         for tensor in (late, consumer):
             with pytest.raises(ba.DeadlineError):
                 await tensor
-        assert await (await gpu.fft.ask(Add(x, 1.0))).item() == 2
+            assert not latch.result.done()
+        quick = await gpu.fft.ask(Add(x, 1.0))
+        assert not latch.result.done()
+        assert await quick.item() == 2
     with pytest.raises(ba.DeadlineError):
         await target
     assert await target.item() == 0
