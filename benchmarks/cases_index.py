@@ -52,7 +52,7 @@ def named_bytes(matrix: torch.Tensor, keys: torch.Tensor) -> int:
 
 def lookup(name: str, inputs: Inputs, **more: Any) -> Case:
     return Case(
-        f"embedding, {name}",
+        f"`embedding`, {name}",
         inputs,
         lambda weight, keys: ops.embedding(keys, weight),
         lambda weight, keys: F.embedding(keys, weight),
@@ -64,7 +64,7 @@ def lookup(name: str, inputs: Inputs, **more: Any) -> Case:
 def along(op: str, dim: int, name: str, inputs: Inputs, **more: Any) -> Case:
     ours, peer = getattr(ops, op), getattr(torch, op)
     return Case(
-        f"{op}, {name}",
+        f"`{op}`, {name}",
         inputs,
         lambda x, *rest: ours(x, dim, *rest),
         lambda x, *rest: peer(x, dim, *rest),
@@ -74,7 +74,7 @@ def along(op: str, dim: int, name: str, inputs: Inputs, **more: Any) -> Case:
 
 def bags(name: str, inputs: Inputs) -> Case:
     return Case(
-        f"embedding_bag, {name}",
+        f"`embedding_bag`, {name}",
         inputs,
         lambda weight, keys: ops.embedding_bag(keys, weight, mode="sum"),
         lambda weight, keys: F.embedding_bag(keys, weight, mode="sum"),
@@ -86,7 +86,7 @@ def bags(name: str, inputs: Inputs) -> Case:
 
 def segment_sum(name: str, *, is_sorted: bool) -> Case:
     return Case(
-        f"segment_reduce, {name}",
+        f"`segment_reduce`, {name}",
         segmented(2**19, 256, is_sorted=is_sorted),
         lambda rows, ids: ops.segment_reduce(rows, ids, SEGMENTS, "sum", is_sorted),
         lambda rows, ids: rows.new_zeros(SEGMENTS, rows.shape[1]).index_add_(0, ids, rows),
@@ -122,7 +122,7 @@ CASES = [
         dtypes=BOTH,
     ),
     Case(
-        "x[rows] = values",
+        "`x[rows] = values`",
         with_source(permuted((32768, 4096)), (32768, 4096)),
         assign_rows,
         assign_rows,

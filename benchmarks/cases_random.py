@@ -23,7 +23,7 @@ def creation(message: type[Rand | Randn]) -> Case:
     """The input only says where to draw, and in which dtype."""
     op = message.op_name()
     return Case(
-        op,
+        f"`{op}`",
         normal((1,)),
         lambda x: x.owner.submit(message(WIDE, dtype=x.dtype)),
         lambda x: getattr(torch, op)(WIDE, dtype=x.dtype, device=x.device),
@@ -55,7 +55,7 @@ def sampling(rows: int, top_k: int | None, top_p: float) -> Case:
         return [values.to(dtype)]
 
     return Case(
-        f"sample_tokens, {rows} x {VOCABULARY}, top_k={top_k}, top_p={top_p}",
+        f"`sample_tokens`, {rows} x {VOCABULARY}, top_k={top_k}, top_p={top_p}",
         logits,
         lambda x: ops.sample_tokens(x, TEMPERATURE, top_k, top_p),
         partial(sample, top_k=top_k, top_p=top_p),
@@ -79,14 +79,14 @@ CASES = [
     creation(Rand),
     creation(Randn),
     Case(
-        "bernoulli",
+        "`bernoulli`",
         lambda dtype: [torch.rand(WIDE, dtype=dtype, device="cuda")],
         *twins("bernoulli"),
         invariant=moments,
     ),
-    Case("dropout", normal(WIDE), *twins("dropout", p=0.1), BOTH, invariant=moments),
+    Case("`dropout`", normal(WIDE), *twins("dropout", p=0.1), BOTH, invariant=moments),
     Case(
-        "gumbel_softmax, 65536 x 1024",
+        "`gumbel_softmax`, 65536 x 1024",
         normal((65536, 1024)),
         partial(ops.gumbel_softmax, tau=2.0),
         partial(F.gumbel_softmax, tau=2.0),
@@ -98,7 +98,7 @@ CASES = [
     sampling(64, 50, TOP_P),
     sampling(1, None, TOP_P),
     Case(
-        "apply_token_penalty",
+        "`apply_token_penalty`",
         counted,
         lambda logits, counts: ops.apply_token_penalty(logits, counts, 1.2, 0.1, 0.3),
         penalise,

@@ -23,15 +23,15 @@ def _lower_and_result(x: torch.Tensor) -> int:
 
 
 CASES = [
-    Case("cat of rows", normal(*[(ROWS // 2, COLUMNS)] * 2), *_joining("cat", 0), BOTH, 0.8),
-    Case("cat of columns", normal(*[(ROWS, COLUMNS // 2)] * 2), *_joining("cat", 1), BOTH, 0.8),
-    Case("cat of odd widths", normal((ROWS, 4095), (ROWS, 4097)), *_joining("cat", 1)),
-    Case("stack of 64", normal(*[(ROWS // 64, COLUMNS)] * 64), *_joining("stack", 0)),
-    Case("flip of columns", normal(WIDE), *twins("flip", dims=(1,))),
-    Case("pad by 3 and 4", normal(WIDE), *twins("pad", pad=(3, 4, 3, 4))),
-    Case("tril", normal((16384, 16384)), *twins("tril"), moved=_lower_and_result),
+    Case("`cat` of rows", normal(*[(ROWS // 2, COLUMNS)] * 2), *_joining("cat", 0), BOTH, 0.8),
+    Case("`cat` of columns", normal(*[(ROWS, COLUMNS // 2)] * 2), *_joining("cat", 1), BOTH, 0.8),
+    Case("`cat` of odd widths", normal((ROWS, 4095), (ROWS, 4097)), *_joining("cat", 1)),
+    Case("`stack` of 64", normal(*[(ROWS // 64, COLUMNS)] * 64), *_joining("stack", 0)),
+    Case("`flip` of columns", normal(WIDE), *twins("flip", dims=(1,))),
+    Case("`pad` by 3 and 4", normal(WIDE), *twins("pad", pad=(3, 4, 3, 4))),
+    Case("`tril`", normal((16384, 16384)), *twins("tril"), moved=_lower_and_result),
     Case(
-        "repeat",
+        "`repeat`",
         normal((ROWS // 2, COLUMNS // 2)),
         partial(ops.repeat, repeats=(2, 2)),
         lambda x: x.repeat(2, 2),
