@@ -75,9 +75,9 @@ def test_an_error_shows_the_line():
 
 
 def test_a_planner_that_miscounts_its_words_does_not_compile():
-    assert Compiler("sm_90").compile(source_of([Kernel((HEADER,), "Hold", 3, 1)]))
+    assert Compiler("sm_90").compile(source_of([Kernel((HEADER,), "Hold", 4, 1)]))
     with pytest.raises(ba.CompileError, match="static assertion"):
-        Compiler("sm_90").compile(source_of([Kernel((HEADER,), "Hold", 4, 1)]))
+        Compiler("sm_90").compile(source_of([Kernel((HEADER,), "Hold", 5, 1)]))
 
 
 @pytest.mark.cuda
