@@ -49,9 +49,9 @@ def _softmax_of_columns(builder: Builder, source: Source, axis: int, is_log: boo
     """Two passes that run along memory are quicker than one across it."""
     (out,), (first, *_) = builder.results, source.inputs
     shape, wide = out.layout.shape, dtypes.widened(out.dtype)
-    if source.preamble or not isinstance(first, Rounded):
-        map_source(builder, out, source)
-        first = Rounded(out, out.dtype)
+    if source.function != "Identity" or not isinstance(first, Rounded):
+        map_source(builder, computed := builder.scratch(shape, wide), source)
+        first = Rounded(computed, wide)
     portions = builder.scratch((*shape[:axis], 1, *shape[axis + 1 :]), dtypes.complex_of(wide))
     values, fold = Source.of("Identity", [first], shape, "norm.cuh"), template("Portions", is_log)
     fold_into(builder, portions, Fold(fold, wide), values, (axis,))

@@ -154,6 +154,8 @@ def gumbel_softmaxes():
         yield from (call(Input((3, 8, 12)), 2, hard, dim=dim, seed=2) for dim in (0, 1))
         yield call(Input((9, 32), layout="transposed"), hard=hard, seed=3, draw=1)
         yield call(given([[-INF, 0, -INF, 1]] * 9), hard=hard, seed=4)
+    # Long columns are folded and then mapped, where rows are rewritten in one pass.
+    yield from (call(Input((40, 16), dtype), 0.5, dim=0, seed=5) for dtype in FLOATS)
     yield call(Input((5, 7)), given(0.5), **SCALAR_SEEDS)
     yield from (call(Input((3,)), tau).raises("tau must be positive") for tau in (0, NAN))
     yield call(Input((3,)), Input((3,))).raises("tau of shape")
