@@ -18,7 +18,7 @@ from torch._inductor import config as inductor
 import baracuda_actor as ba
 import benchmarks
 from benchmarks.case import WIDE, Case
-from benchmarks.contest import error_of, tensors_of, turns
+from benchmarks.contest import check_agreement, tensors_of, turns
 from benchmarks.row import Row
 from benchmarks.timing import in_turns, queued, synchronised
 
@@ -72,8 +72,7 @@ async def measure(gpu: ba.Service, case: Case, dtype: torch.dtype) -> tuple[int,
     my_turns, their_turns = await turns(gpu, inputs)
     results = [torch.from_dlpack(await x) for x in tensors_of(case.ours(*next(my_turns)))]
     expected = tensors_of((case.reference or case.peer)(*next(their_turns)))
-    if not (error := error_of(case.invariant(*results), case.invariant(*expected))) <= 1e-2:
-        raise AssertionError(f"{name_of(case, dtype)}: it differs from PyTorch's by {error:.2g}")
+    check_agreement(name_of(case, dtype), case.invariant(*results), case.invariant(*expected), 1e-2)
     moved = case.moved(*inputs) if case.moved else sum(x.nbytes for x in (*inputs, *results))
     timers = [partial(queued, gpu, lambda: case.ours(*next(my_turns)))]
     for peer in [case.peer, compiled(case)] if case.compiles else [case.peer]:

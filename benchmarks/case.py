@@ -33,7 +33,7 @@ class Case(NamedTuple):
     compiles: bool = True
     """False where `torch.compile` would only call the eager kernel, or fails."""
     reference: Callable[..., Any] | None = None
-    """Gives the results to agree with, where the peer's own are too rough."""
+    """Gives the results to agree with, where the peer's own are too rough, or share our memory."""
 
 
 def normal(*shapes: tuple[int, ...]) -> Inputs:

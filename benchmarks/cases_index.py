@@ -127,6 +127,7 @@ CASES = [
         assign_rows,
         assign_rows,
         moved=lambda x, keys, rows: 2 * rows.nbytes + keys.nbytes,
+        reference=lambda x, keys, rows: x.index_put((keys,), rows),
     ),
     bags("16384 bags of 64", table((2**21, 128), 0, 16384, 64)),
     bags("64 bags of 8192", table((2**21, 128), 0, 64, 8192)),

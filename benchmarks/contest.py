@@ -32,6 +32,13 @@ def error_of(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     return (difference / torch.linalg.vector_norm(theirs.to(wide))).item()
 
 
+def check_agreement(name: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> None:
+    if not (error := error_of(ours, theirs)) <= tolerance:
+        raise AssertionError(
+            f"{name}: the result differs from PyTorch's by {error:.2g} of its size"
+        )
+
+
 async def turns(gpu: ba.Service, inputs: Sequence[torch.Tensor]) -> list[Iterator[Any]]:
     """Endless inputs for us, and the same for PyTorch."""
     copies = min(math.ceil(COLD / max(sum(x.nbytes for x in inputs), 1)), 16)
@@ -54,11 +61,8 @@ async def contest(
     """`invariant` makes, of the results, the tensor on which both must agree."""
     my_turns, their_turns = await turns(gpu, inputs)
     results = [torch.from_dlpack(await x) for x in tensors_of(ours(*next(my_turns)))]
-    error = error_of(invariant(*results), invariant(*tensors_of(peer(*next(their_turns)))))
-    if not error <= tolerance:
-        raise AssertionError(
-            f"{name}: the result differs from PyTorch's by {error:.2g} of its size"
-        )
+    expected = tensors_of(peer(*next(their_turns)))
+    check_agreement(name, invariant(*results), invariant(*expected), tolerance)
     time_ours = partial(queued, gpu, lambda: ours(*next(my_turns)))
     time_peer = partial(synchronised, lambda: peer(*next(their_turns)))
     once = await time_ours(1), await time_peer(1)
