@@ -12,13 +12,12 @@ from typing import Literal
 from baracuda_protocol import Linear, Matmul, dtypes
 from baracuda_protocol.blas import Update, function_of
 from baracuda_protocol.layout import ALIGNMENT, Layout, broadcast_shapes
-from baracuda_protocol.operand import Operand
 from kernels_cuda import matvec
 from kernels_cuda.calls import Gemm, Matrix, Pointer, Word
 from kernels_cuda.geometry import coalesced
 from kernels_cuda.map import copy_into, dense_copy, fill, map_into
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.source import Input, Rounded
+from kernels_cuda.source import Input, input_of
 
 MAX_BATCH = 65_535
 MAX_CALLS = 64
@@ -60,8 +59,8 @@ def _linear(request: Linear, builder: Builder) -> None:
 def _update(request: Update, builder: Builder) -> None:
     (out,), (left, right, addend) = builder.results, request.terms()
     wide, c = dtypes.widened(out.dtype), None if addend is None else builder.tensor(addend)
-    alpha = _factor(request, builder, "alpha")
-    beta = Constant.of(0, wide) if c is None else _factor(request, builder, "beta")
+    alpha = input_of(request, builder, "alpha", wide)
+    beta = Constant.of(0, wide) if c is None else input_of(request, builder, "beta", wide)
     if left.shape[-1] == 0:
         map_into(builder, out, "UnlessZero", [c or beta, beta], header="blas.cuh")
         map_into(builder, out, "Mul", [out, beta])
@@ -82,13 +81,6 @@ def _update(request: Update, builder: Builder) -> None:
     for count, (a, b, d) in _runs(builder, out, builder.tensor(left), builder.tensor(right)):
         start = None if c is None else c.pointer.moved(d.pointer.offset)
         builder.add(Gemm(count, a, b, d, request.tf32, c=start, factors=factors))
-
-
-def _factor(request: Update, builder: Builder, name: str) -> Rounded | Constant:
-    value, wide = getattr(request, name), dtypes.widened(builder.results[0].dtype)
-    if isinstance(value, Operand):
-        return Rounded(builder.tensor(value), wide)
-    return builder.scalar(name, wide)
 
 
 def _is_bias_row(bias: Layout, length: int) -> bool:

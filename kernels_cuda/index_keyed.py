@@ -9,13 +9,13 @@ from baracuda_protocol.layout import ALIGNMENT, Layout, Shape
 from kernels_cuda.calls import Pointer, Word
 from kernels_cuda.geometry import ceil_div, coalesced, index_type, is_packable, joined, pack_width
 from kernels_cuda.kernel import element_type, template
+from kernels_cuda.map import bits_dtype
 from kernels_cuda.plan import Buffer, Builder
 from kernels_cuda.source import Source
 
 THREADS = 256
 PACKS, SINGLES = 4, 8
 """For each thread, where a key names a run of packs, and where it names one element."""
-_BITS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64", 16: "complex128"}
 
 
 class Keys(NamedTuple):
@@ -157,7 +157,7 @@ def take(builder: Builder, out: Buffer, table: Buffer, keys: Keys) -> None:
     width = 1 if places.strides[-1] else ALIGNMENT // table.dtype.itemsize
     while width > 1 and not sliced.holds_packs(width):
         width //= 2
-    unit = dtypes.named(_BITS[width * table.dtype.itemsize])
+    unit = bits_dtype(width * table.dtype.itemsize)
     shape = (*first.shape[:-1], first.shape[-1] // width)
     strides = (*(step // width for step in first.strides[:-1]), first.strides[-1])
     units = table.view(Layout(shape, strides, unit, first.offset // width))

@@ -11,7 +11,7 @@ from kernels_cuda.index_keyed import Keys, launch_keyed, put, put_in_order, with
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into, dense_copy, for_copying
 from kernels_cuda.plan import Buffer, Builder, planner
-from kernels_cuda.source import Input, Rounded, Source
+from kernels_cuda.source import Input, Rounded, Source, input_of
 
 HEADER = "index_scatter.cuh"
 TILE_THREADS = 512
@@ -41,7 +41,7 @@ def _scatter(request: Scatter, builder: Builder) -> None:
     keys = Keys.of_elements(builder, builder.tensor(request.index), out, request.axis())
     if not is_tensor(request.src):
         copy_into(builder, out, old)
-        put(builder, out, keys, _identity(_number(request, builder), keys))
+        put(builder, out, keys, _identity(input_of(request, builder, "src", out.dtype), keys))
         return
     bits, src = for_copying(out, _corner(builder, request.src, keys))
     if _suits_tiles(old, keys, src):
@@ -49,13 +49,6 @@ def _scatter(request: Scatter, builder: Builder) -> None:
     else:
         copy_into(builder, out, old)
         put_in_order(builder, bits, keys, _identity(src, keys))
-
-
-def _number(request: Scatter, builder: Builder) -> Input:
-    src, dtype = request.src, request.input.dtype
-    if isinstance(src, Operand):
-        return Rounded(builder.tensor(src), dtype)
-    return builder.scalar("src", dtype)
 
 
 def _identity(value: Input, keys: Keys) -> Source:

@@ -10,7 +10,7 @@ from kernels_cuda.geometry import ceil_div, is_packable, pack_width
 from kernels_cuda.index_keyed import Keys
 from kernels_cuda.index_scatter import combine
 from kernels_cuda.kernel import template
-from kernels_cuda.map import copy_into, dense_copy, fill, map_into
+from kernels_cuda.map import copy_into, dense_copy, fill, map_into, reshaped
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
 from kernels_cuda.source import Source
 
@@ -58,19 +58,14 @@ def _segment_reduce(request: SegmentReduce, builder: Builder) -> None:
         fill(builder, builder.results[0], int(request.op == "prod"))
     elif request.sorted:
         starts = _starts(builder, _in_order(builder, ids), request.num_segments)
-        _reduce(builder, request.op, _Bags(_as_matrix(builder, rows), ids.layout.size, starts))
+        matrix = reshaped(builder, rows, (ids.layout.size, prod(rows.layout.shape[1:])))
+        _reduce(builder, request.op, _Bags(matrix, ids.layout.size, starts))
     else:
         _reduce_atomically(builder, request.op, rows, ids)
 
 
 def _in_order(builder: Builder, buffer: Buffer) -> Buffer:
     return buffer if buffer.layout.is_contiguous else dense_copy(builder, buffer)
-
-
-def _as_matrix(builder: Builder, rows: Buffer) -> Buffer:
-    count, *rest = rows.layout.shape
-    matrix = rows.layout.reshape((count, prod(rest)))
-    return _as_matrix(builder, dense_copy(builder, rows)) if matrix is None else rows.view(matrix)
 
 
 def _starts(builder: Builder, ids: Buffer, segments: int) -> Buffer:

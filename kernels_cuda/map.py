@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
-from baracuda_protocol.layout import ALIGNMENT, Layout
+from baracuda_protocol.layout import ALIGNMENT, Layout, Shape
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div, coalesced, index_type, is_packable, joined, pack_width
 from kernels_cuda.kernel import element_type, template
@@ -137,9 +137,13 @@ def for_copying(out: Buffer, source: Buffer) -> tuple[Buffer, Buffer]:
     return (as_bits(out), as_bits(source)) if is_plain else (out, source)
 
 
+def bits_dtype(size: int) -> DType:
+    """The one that stands for any element of so many bytes."""
+    return dtypes.named({1: "uint8", 2: "uint16", 4: "uint32", 8: "int64", 16: "complex128"}[size])
+
+
 def as_bits(buffer: Buffer) -> Buffer:
-    names = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64", 16: "complex128"}
-    return buffer.view(buffer.layout._replace(dtype=dtypes.named(names[buffer.dtype.itemsize])))
+    return buffer.view(buffer.layout._replace(dtype=bits_dtype(buffer.dtype.itemsize)))
 
 
 def fill(builder: Builder, out: Buffer, value: float) -> None:
@@ -157,6 +161,13 @@ def dense(builder: Builder, source: Buffer) -> Buffer:
     """The buffer if it is row-major and aligned to 16 bytes, or else a copy that is."""
     usable = source.layout.is_contiguous and source.layout.byte_offset % ALIGNMENT == 0
     return source if usable else dense_copy(builder, source)
+
+
+def reshaped(builder: Builder, source: Buffer, shape: Shape) -> Buffer:
+    """A view if the strides allow one, or else a copy."""
+    if (layout := source.layout.reshape(shape)) is not None:
+        return source.view(layout)
+    return dense_copy(builder, source).view(Layout.dense(shape, source.dtype))
 
 
 def padded_copy(builder: Builder, source: Buffer, columns: int, dtype: DType) -> Buffer:

@@ -6,17 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from baracuda_protocol import Bernoulli, Dropout, Rand, Randn, dtypes
-from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random
-from baracuda_protocol.request import Request
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div
 from kernels_cuda.kernel import template
 from kernels_cuda.map import dense
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.source import Rounded, Source
+from kernels_cuda.source import Rounded, Source, input_of
 
 HEADER = "random.cuh"
 THREADS = 256
@@ -24,15 +22,8 @@ PACKS = 2
 """For each thread, as in `Draws`."""
 
 
-def setting(request: Request, builder: Builder, name: str, dtype: DType) -> Rounded | Constant:
-    """A field that holds a tensor or a per-call number."""
-    if isinstance(value := getattr(request, name), Operand):
-        return Rounded(builder.tensor(value), dtype)
-    return builder.scalar(name, dtype)
-
-
 def stream_of(request: Random, builder: Builder) -> list[Rounded | Constant]:
-    return [setting(request, builder, name, dtypes.named("int64")) for name in ("seed", "draw")]
+    return [input_of(request, builder, name, dtypes.named("int64")) for name in ("seed", "draw")]
 
 
 @planner.register
@@ -58,7 +49,7 @@ def _dropout(request: Dropout, builder: Builder) -> None:
 
 
 def _as_reals(out: Buffer) -> Layout:
-    part = np.empty(0, out.dtype).real.dtype
+    part = dtypes.real_of(out.dtype)
     return Layout.dense((out.layout.nbytes // part.itemsize,), part)
 
 

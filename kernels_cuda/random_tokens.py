@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from baracuda_protocol import ApplyTokenPenalty, GumbelSoftmax, SampleTokens, Softmax, dtypes
 from baracuda_protocol.layout import Layout, Shape
 from kernels_cuda.calls import Pointer, Word
-from kernels_cuda.geometry import ceil_div, is_packable
-from kernels_cuda.index_keyed import with_dims
+from kernels_cuda.geometry import as_rows, ceil_div, is_packable
 from kernels_cuda.kernel import template
-from kernels_cuda.map import dense_copy, map_into
+from kernels_cuda.map import map_into, reshaped
 from kernels_cuda.norm import normalize
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.random import HEADER, setting, stream_of
+from kernels_cuda.random import HEADER, stream_of
 from kernels_cuda.sort.ordering import sort_rows
 from kernels_cuda.sort.rows import Sorted, Unsorted
-from kernels_cuda.source import Input, Position, Rounded, Source
+from kernels_cuda.source import Input, Position, Rounded, Source, input_of
 
 PART = 4096
 """The tokens that one block takes in the first round of a long row."""
@@ -31,22 +30,16 @@ def _sample_tokens(request: SampleTokens, builder: Builder) -> None:
         shape, every = (*rows, request.kept()), Unsorted(logits, descending=True)
         logits, names = builder.scratch(shape, logits.dtype), builder.scratch(shape, "int64")
         sort_rows(builder, every, Sorted(logits, names))
-    own = [setting(request, builder, name, wide) for name in ("temperature", "top_p")]
+    own = [input_of(request, builder, name, wide) for name in ("temperature", "top_p")]
     settings = [*stream_of(request, builder), *(_by_row(builder, one, rows) for one in own)]
     _draw_tokens(builder, builder.results[0], logits, settings, builder.status(), names)
-
-
-def _reshaped(builder: Builder, buffer: Buffer, shape: Shape) -> Buffer:
-    if (layout := buffer.layout.reshape(shape)) is not None:
-        return buffer.view(layout)
-    return dense_copy(builder, buffer).view(Layout.dense(shape, buffer.dtype))
 
 
 def _by_row(builder: Builder, value: Rounded | Constant, rows: Shape) -> Input:
     if isinstance(value, Constant):
         return value
     spread = value.buffer.view(value.buffer.layout.broadcast_to(rows))
-    return value._replace(buffer=_reshaped(builder, spread, (spread.layout.size,)))
+    return value._replace(buffer=reshaped(builder, spread, (spread.layout.size,)))
 
 
 def _draw_tokens(
@@ -58,7 +51,7 @@ def _draw_tokens(
     names: Buffer | None = None,
 ) -> None:
     rows, length = out.layout.size, logits.layout.shape[-1]
-    logits = _reshaped(builder, logits, (rows, length))
+    logits = reshaped(builder, logits, (rows, length))
     is_packed = length % 4 == 0 and is_packable(logits.layout, 4)
     reader, operands = Source.of("ReadSampling", settings, (rows,), _HEADERS[0]).spelled(1)
     reading = template("TokenRows", logits.dtype, is_packed, reader)
@@ -107,17 +100,15 @@ def _gumbel_softmax(request: GumbelSoftmax, builder: Builder) -> None:
         return
     logits, shape = builder.tensor(request.logits), request.logits.shape
     wide = dtypes.widened(logits.dtype)
-    inputs: list[Input] = [Rounded(logits, wide), setting(request, builder, "tau", wide)]
+    inputs: list[Input] = [Rounded(logits, wide), input_of(request, builder, "tau", wide)]
     inputs += [_places_in_stream(shape, request.axis()), *stream_of(request, builder)]
     source = _Perturbed.of("Perturbed", inputs, shape, HEADER)
     normalize(Softmax(request.logits, request.dim), builder, source)
 
 
 def _one_hot_draw(request: GumbelSoftmax, builder: Builder) -> None:
-    logits, out = (
-        one.view(one.layout.move_last(request.axis()))
-        for one in map(with_dims, (builder.tensor(request.logits), builder.results[0]))
-    )
+    both = builder.tensor(request.logits), builder.results[0]
+    logits, out = (x.view(as_rows(x.layout, request.axis())) for x in both)
     rows, one = out.layout.shape[:-1], Constant.of(1.0, dtypes.widened(out.dtype))
     chosen, ignored = builder.scratch((*rows, 1), "int64"), builder.scratch((), "int64")
     _draw_tokens(builder, chosen, logits, [*stream_of(request, builder), one, one], ignored.pointer)
@@ -127,9 +118,9 @@ def _one_hot_draw(request: GumbelSoftmax, builder: Builder) -> None:
 @planner.register
 def _apply_token_penalty(request: ApplyTokenPenalty, builder: Builder) -> None:
     wide = dtypes.widened(request.logits.dtype)
-    inputs: list[Input] = [setting(request, builder, name, wide) for name in ("logits", "counts")]
+    inputs: list[Input] = [input_of(request, builder, name, wide) for name in ("logits", "counts")]
     for name in ("repetition", "frequency", "presence"):
-        if isinstance(value := setting(request, builder, name, wide), Rounded):
+        if isinstance(value := input_of(request, builder, name, wide), Rounded):
             layout = value.buffer.layout
             value = value._replace(buffer=value.buffer.view(layout.insert(layout.ndim)))
         inputs.append(value)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from baracuda_protocol import dtypes
+from baracuda_protocol import Request, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import Layout, Shape
+from baracuda_protocol.operand import Operand
 from kernels_cuda.calls import Pointer, Word
 from kernels_cuda.geometry import is_packable
 from kernels_cuda.kernel import element_type, template
-from kernels_cuda.plan import Buffer, Constant
+from kernels_cuda.plan import Buffer, Builder, Constant
 
 
 class Rounded(NamedTuple):
@@ -35,6 +36,13 @@ class States(NamedTuple):
 
 
 Input: TypeAlias = Buffer | Rounded | Constant | Position
+
+
+def input_of(request: Request, builder: Builder, name: str, dtype: DType) -> Rounded | Constant:
+    """A field that holds a tensor or a per-call number, as `dtype`."""
+    if isinstance(value := getattr(request, name), Operand):
+        return Rounded(builder.tensor(value), dtype)
+    return builder.scalar(name, dtype)
 
 
 class Source(NamedTuple):

@@ -49,7 +49,7 @@ def _above_zero(words: Array) -> Array:
 def _parts(request: Rand | Randn) -> tuple[str, int]:
     """The dtype and the count of the result's real numbers."""
     (layout,) = request.infer()
-    part = np.empty(0, layout.dtype).real.dtype
+    part = dtypes.real_of(layout.dtype)
     return dtypes.name_of(part), layout.size * layout.dtype.itemsize // part.itemsize
 
 

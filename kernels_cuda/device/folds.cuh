@@ -180,9 +180,8 @@ struct Std : Var {
 // For differences from a peak. In float32 its error is that of rounding the argument once more.
 template <class T>
 T quick_exp(T x) {
-    if constexpr (!same<T, float>) return exp(x);
-    else asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
-    return x;
+    if constexpr (same<T, float>) return fast_exp2(x * 1.44269504f);
+    else return exp(x);
 }
 
 // The state is a peak, and the sum of the exponentials of the values' differences from it.

@@ -7,16 +7,18 @@
 
 #include "source.cuh"
 
+template <class In, int Rank>
+struct TileParams {
+    int64 rows, columns;
+    int64 sizes[Rank];  // The last two count tiles.
+    Strided<Rank> out;
+    In in;
+};
+
 template <class In, int Rank, class Index, class Result, class Out>
 struct Tiled {
     static constexpr int threads = 256, side = 32, passes = side * side / threads;
-
-    struct Params {
-        int64 rows, columns;
-        int64 sizes[Rank];  // The last two count tiles.
-        Strided<Rank> out;
-        In in;
-    };
+    using Params = TileParams<In, Rank>;
 
     static void run(const Params& p) {
         __shared__ Pack<Out, 1> tile[side][side + 1];
@@ -49,13 +51,7 @@ struct Tiled {
 template <class In, int Rank, class Index, class Result, class Out, int Width>
 struct Turned {
     static constexpr int threads = 256, side = 16;
-
-    struct Params {
-        int64 rows, columns;
-        int64 sizes[Rank];  // The last two count tiles.
-        Strided<Rank> out;
-        In in;
-    };
+    using Params = TileParams<In, Rank>;
 
     static void run(const Params& p) {
         Site<Rank, Index> site(blockIdx.x, p.sizes);

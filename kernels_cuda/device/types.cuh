@@ -91,3 +91,8 @@ template <class T>
 T infinity() {
     return T(__int_as_float(0x7f800000));
 }
+
+inline float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}

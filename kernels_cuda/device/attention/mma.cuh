@@ -98,8 +98,3 @@ Fragment as_left(const Sums& a, const Sums& b) {
     return {pack_halves<T>(a[0], a[1]), pack_halves<T>(a[2], a[3]),
             pack_halves<T>(b[0], b[1]), pack_halves<T>(b[2], b[3])};
 }
-
-inline float fast_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}

@@ -5,14 +5,9 @@
 
 #include "types.cuh"
 
-inline float coarse_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 inline float coarse_sigmoid(float x, float slope) {
     float result;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + coarse_exp2(x * (slope * -1.44269504f))));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + fast_exp2(x * (slope * -1.44269504f))));
     return result;
 }
 
@@ -24,7 +19,7 @@ inline float coarse_normal_tail(float t) {
     float logarithm = -1.76945498e-9f;
 #pragma unroll
     for (float term : terms) logarithm = fma(logarithm, t, term);
-    return coarse_exp2(logarithm);
+    return fast_exp2(logarithm);
 }
 
 struct CoarseExp { float operator()(float x) const { return __expf(x); } };

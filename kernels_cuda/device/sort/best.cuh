@@ -10,12 +10,8 @@
 namespace sorting {
 
 inline float larger_or_nan(float a, float b) {
-#ifdef __CUDA_ARCH__
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
-#else
-    return a > b || a != a ? a : b;
-#endif
 }
 
 template <bool Largest> float better(float a, float b) { return Largest ? larger_or_nan(a, b) : fminf(a, b); }

@@ -98,9 +98,7 @@ T* global(int64 address) {
 // Hides how a pointer was found, or the compiler finds it again for each element to save registers.
 template <class T>
 T* settled(T* pointer) {
-#ifdef __CUDA_ARCH__
     asm("" : "+l"(pointer));
-#endif
     return global<T>(int64(pointer));
 }
 

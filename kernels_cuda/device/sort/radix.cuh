@@ -34,24 +34,16 @@ T sum_below_digit(T value, T (&warps)[radix / 32]) {
 
 // The lanes in which `bit` is zero or not, as it is in this one.
 inline uint32 lanes_that_agree(uint32 bit) {
-#ifdef __CUDA_ARCH__
     // From C++ the compiler tests the bit twice, and takes six instructions for these three.
     uint32 votes;
     asm volatile("{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set mad.lo.s32 %0, %0, %2, %2; }"
                  : "=r"(votes) : "r"(bit), "r"(-1));
     return votes;
-#else
-    return __ballot_sync(~0u, bit) ^ (bit ? 0 : ~0u);
-#endif
 }
 
 inline uint32 all_three(uint32 a, uint32 b, uint32 c) {
-#ifdef __CUDA_ARCH__
     asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(a) : "r"(b), "r"(c));  // After the above, `&` takes two.
     return a;
-#else
-    return a & b & c;
-#endif
 }
 
 // Only keys that agree with `pivot` in the bits of `mask` are counted.
