@@ -17,6 +17,7 @@ class Slot(NamedTuple):
 
 Word: TypeAlias = int | Slot
 
+_CALL_SIZE = struct.calcsize("QQ")
 _Arguments = ctypes.c_uint64 * _lane.MAX_ARGUMENTS
 _Function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * _lane.MAX_ARGUMENTS)
 
@@ -42,6 +43,11 @@ class Linked(NamedTuple):
             if code := _Function(function)(*_Arguments.from_address(arguments)):
                 return name, code
         return None
+
+    def only(self, indices: Sequence[int]) -> "Linked":
+        """With just these calls."""
+        calls = b"".join(self.calls[_CALL_SIZE * i : _CALL_SIZE * (i + 1)] for i in indices)
+        return self._replace(calls=calls, names=tuple(self.names[i] for i in indices))
 
 
 class Assembler:
@@ -71,6 +77,11 @@ class Assembler:
             self._fill(address + 8 * index, word)
         self.keep(block)
         return address
+
+    def room(self, size: int, alignment: int) -> int:
+        """The address of aligned bytes, for one call to write and a later one to read."""
+        address = self.block([], (size + alignment) // 8)
+        return address + -address % alignment
 
     def _fill(self, address: int, word: Word) -> None:
         if isinstance(word, Slot):

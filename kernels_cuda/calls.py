@@ -29,10 +29,25 @@ class ScalarWord(NamedTuple):
 Word: TypeAlias = int | float | Pointer | ScalarWord
 
 
+class TensorMap(NamedTuple):
+    """A tensor as TMA sees it. Its dimensions are in their own order, outermost first."""
+
+    pointer: Pointer
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes, for all but the last dimension."""
+    box: tuple[int, ...]
+    swizzle: int
+
+
 class Launch(NamedTuple):
     kernel: Kernel
     blocks: int
     words: tuple[Word, ...]
+    maps: tuple[TensorMap, ...] = ()
+    persistent: bool = False
+    """Whether the grid is cut to one block for each multiprocessor."""
 
 
 class SourceLaunch(NamedTuple):

@@ -25,12 +25,14 @@ class Compiler:
     ) -> None:
         self.architecture = architecture
         runtime, cccl = _header_folder("cudart"), _header_folder("cccl")
-        options = [f"--gpu-architecture={architecture}", "--std=c++20", "-default-device"]
+        # Only this target has wgmma. Its code runs on no later chip, which gets its own anyway.
+        self._target = "sm_90a" if architecture == "sm_90" else architecture
+        options = ["--std=c++20", "-default-device"]
         includes = [f"--include-path={folder}" for folder in (DEVICE_CODE, runtime, cccl)]
         self._options = [option.encode() for option in options + includes]
         # NVRTC gives only its major and minor version, so its size stands in for the rest.
         library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
-        identity = (options, _check(nvrtc.nvrtcVersion()), library.stat().st_size)
+        identity = (self._target, options, _check(nvrtc.nvrtcVersion()), library.stat().st_size)
         self._context = hashlib.sha256(repr(identity).encode())
         for header in sorted([*DEVICE_CODE.rglob("*.cuh"), *runtime.glob("cuda_[fb][fp]*.h*")]):
             self._context.update(hashlib.sha256(header.read_bytes()).digest())
@@ -54,16 +56,16 @@ class Compiler:
         return cubin
 
     def compile(self, source: str) -> bytes:
-        return self._run(source, [], nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return self._run(source, [_for(self._target)], nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
 
     def check(self, source: str) -> None:
         """Raises for any error of C++. It makes no code, and so takes a fraction of the time."""
-        options = [b"--fdevice-syntax-only"]
+        options = [_for(self._target), b"--fdevice-syntax-only"]
         self._run(source, options, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
 
     def linkable(self, source: str) -> bytes:
         """Code that a library can link into its own kernels."""
-        options = [b"--relocatable-device-code=true", b"--dlink-time-opt"]
+        options = [_for(self.architecture), b"--relocatable-device-code=true", b"--dlink-time-opt"]
         return self._run(source, options, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
 
     def _run(self, source: str, more: list[bytes], get_size: Any, get_bytes: Any) -> bytes:
@@ -78,6 +80,10 @@ class Compiler:
             return _read(program, get_size, get_bytes)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+
+def _for(target: str) -> bytes:
+    return f"--gpu-architecture={target}".encode()
 
 
 def _header_folder(name: str) -> Path:

@@ -1,6 +1,7 @@
 """One instance of a kernel template, and the source that compiles it.
 
 A kernel is a C++ struct with `threads`, a `Params` made of 64-bit words, and `run(params)`.
+One that takes tensor maps has `run(params, maps)`.
 """
 
 import hashlib
@@ -27,6 +28,7 @@ class Kernel(NamedTuple):
     """The blocks that a multiprocessor needs, whose registers the compiler may then use up."""
     cluster: int = 1
     """So many neighbouring blocks run together, and can reach each other's shared memory."""
+    maps: int = 0
 
     @property
     def name(self) -> str:
@@ -45,13 +47,14 @@ class Kernel(NamedTuple):
         # The assertions catch a planner that disagrees with its kernel, with no GPU at hand.
         bounds = f"{self.threads}, {self.resident}" if self.resident else self.threads
         cluster = f" __cluster_dims__({self.cluster})" if self.cluster > 1 else ""
+        maps = f", const __grid_constant__ baracuda::detail::TensorMaps<{self.maps}> maps"
         return f"""
 using {self.name}_t = {self.struct};
 static_assert(sizeof({self.name}_t::Params) == 8 * {self.words});
 static_assert({self.name}_t::threads == {self.threads});
 extern "C" __global__ void __launch_bounds__({bounds}){cluster}
-{self.name}(const __grid_constant__ {self.name}_t::Params params) {{
-    {self.name}_t::run(params);
+{self.name}(const __grid_constant__ {self.name}_t::Params params{maps if self.maps else ""}) {{
+    {self.name}_t::run(params{", maps.each" if self.maps else ""});
 }}
 """
 

@@ -15,6 +15,7 @@ from baracuda_protocol.fields import as_dtype
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.rules import check_results
+from kernels_cuda import tensor_maps
 from kernels_cuda.calls import (
     SCRATCH,
     STATUS,
@@ -24,6 +25,7 @@ from kernels_cuda.calls import (
     ScalarWord,
     SolverCall,
     SourceLaunch,
+    TensorMap,
     Word,
 )
 from kernels_cuda.geometry import ceil_div, three_dimensional
@@ -133,6 +135,17 @@ class Builder:
         self._checked = True
         return Pointer(STATUS)
 
+    def tensor_map(self, buffer: Buffer, box: Sequence[int], *, swizzle: int = 0) -> TensorMap:
+        """Lets a kernel copy such boxes by TMA. `swizzle` is 0, or the bytes in a box's row."""
+        self._require_tma()
+        return tensor_maps.tiled(buffer.pointer, buffer.layout, box, swizzle)
+
+    def _require_tma(self) -> None:
+        if not self.is_hopper:
+            raise InvalidRequestError(
+                "tensor maps need a GPU of compute capability 9.0, with `portable_kernels` off"
+            )
+
     def add(self, call: Call) -> None:
         self._calls.append(call)
 
@@ -148,14 +161,17 @@ class Builder:
         preamble: str = "",
         resident: int = 0,
         cluster: int = 1,
+        maps: Sequence[TensorMap] = (),
+        persistent: bool = False,
     ) -> None:
+        """A persistent kernel may get fewer blocks, and so must step by `gridDim.x`."""
         if blocks > MAX_BLOCKS:
             raise InvalidRequestError("the tensors are too large for one kernel")
         if blocks:
             kernel = Kernel(
                 tuple(headers), struct, len(words), threads, shared, preamble, resident, cluster
-            )
-            self.add(Launch(kernel, blocks, tuple(words)))
+            )._replace(maps=len(maps))
+            self.add(Launch(kernel, blocks, tuple(words), tuple(maps), persistent))
 
     def launch_source(
         self,

@@ -25,6 +25,6 @@ def guarded(plan: Plan, words: Pointer, count: int) -> Plan:
             struct=template("Guarded", call.kernel.struct),
             words=call.kernel.words + 2,
         )
-        return Launch(kernel, call.blocks, (words, count, *call.words))
+        return call._replace(kernel=kernel, words=(words, count, *call.words))
 
     return plan._replace(calls=tuple(map(guard, plan.calls)))

@@ -34,6 +34,18 @@ class Part(NamedTuple):
     linked: Linked
     kernel_node: list[int] | None
     """The words of its `CUDA_KERNEL_NODE_PARAMS`, unless it is a library's."""
+    mapped: list[Word]
+    """The address in each tensor map. Its first calls encode these, in order."""
+
+    def split(self, table: list[Word]) -> tuple[Linked, Linked]:
+        """The calls to make once, in the capture, and the encodings that each replay needs."""
+        varying = [
+            index
+            for index, address in enumerate(self.mapped)
+            if isinstance(address, Slot) and isinstance(table[address.value], Slot)
+        ]
+        fixed = [index for index in range(len(self.linked.names)) if index not in varying]
+        return self.linked.only(fixed), self.linked.only(varying)
 
 
 class GraphLinker:
@@ -73,7 +85,7 @@ class GraphLinker:
         plan, operands = self.plans[index], len(operands_of(self._tasks[index].node))
         alone = (plan._replace(calls=(one,)) for one in plan.calls)
         linkers = [Linker(one, operands, handles, self._kernels) for one in alone]
-        return [Part(linker.link(), linker.kernel_node) for linker in linkers]
+        return [Part(linker.link(), linker.kernel_node, linker.mapped) for linker in linkers]
 
     def _place(self, parts: list[list[Part]]) -> int:
         """Lays out the arena, with a workspace for each branch. Gives the scratch that it needs."""
@@ -121,18 +133,22 @@ class GraphLinker:
         varying, steps = [], []
         for step, (index, own) in enumerate(zip(tasks, parts, strict=True)):
             table = self._table(index)
-            varying += [
-                (step, i) for i, x in enumerate(own) if self._assembler.adopt(x.linked, table)
-            ]
+            fixed = []
+            for i, part in enumerate(own):
+                once, encodings = part.split(table)
+                fixed.append(once)
+                if self._assembler.adopt(part.linked, table):
+                    varying.append((step, i, encodings))
             after = [task - tasks.start for task in self._tasks[index].after if task in tasks]
-            steps.append(capture.Step([part.linked for part in own], after))
+            steps.append(capture.Step(fixed, after))
         self._warm_up([part.linked for own in parts for part in own if not part.kernel_node])
         captured = capture.capture(self._private().stream, steps)
         if captured is None:
             return False
         self._assembler.keep(self._handles.lease(captured.destroy))
         executable, add = int(captured.executable), partial(_add_driver_call, self._assembler)
-        for step, i in varying:
+        for step, i, encodings in varying:
+            self._assembler.extend(encodings)
             words = parts[step][i].kernel_node
             assert words is not None, "a library's pointers cannot be changed"
             node = captured.nodes[step][i]

@@ -26,6 +26,9 @@ class Kernels:
     def __init__(self, ordinal: int, compiler: Compiler, settings: Settings) -> None:
         self.is_hopper = compiler.architecture == "sm_90" and not settings.portable_kernels
         self.gemm_candidates = settings.gemm_candidates
+        count = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+        gpu = call(driver.cuDeviceGet, ordinal)
+        self.multiprocessors: int = call(driver.cuDeviceGetAttribute, count, gpu)
         self._ordinal = ordinal
         self.compiler = compiler
         workers = min(len(os.sched_getaffinity(0)), _MAX_COMPILERS)

@@ -5,12 +5,21 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial, singledispatch
 
 from baracuda_actor import _lane
-from baracuda_actor.cuda import driver, libraries
+from baracuda_actor.cuda import driver, libraries, tensor_maps
 from baracuda_actor.cuda.kernels import Kernel, Kernels
 from baracuda_actor.cuda.libraries import Handles
 from baracuda_actor.program import Assembler, Linked, Slot
 from baracuda_actor.program import Word as NativeWord
-from kernels_cuda.calls import SCRATCH, STATUS, Launch, Pointer, ScalarWord, SourceLaunch, Word
+from kernels_cuda.calls import (
+    SCRATCH,
+    STATUS,
+    Launch,
+    Pointer,
+    ScalarWord,
+    SourceLaunch,
+    TensorMap,
+    Word,
+)
 from kernels_cuda.plan import Plan
 
 _RESERVED_VALUES = {SCRATCH: _lane.VALUE_SCRATCH, STATUS: _lane.VALUE_STATUS}
@@ -23,6 +32,8 @@ class Linker:
         self.assembler = Assembler(operands)
         self.kernel_node: list[int] | None = None
         """Its latest launch, as the words of a `CUDA_KERNEL_NODE_PARAMS`."""
+        self.mapped: list[NativeWord] = []
+        """The address in each tensor map that it encodes."""
         self._plan = plan
         self._workspace = 0
 
@@ -43,6 +54,16 @@ class Linker:
     def block(self, *words: Word) -> int:
         """The address of these words, for an argument that is passed by reference."""
         return self.assembler.block([self._resolve(word) for word in words])
+
+    def maps(self, maps: Sequence[TensorMap]) -> int:
+        """Adds a call to encode each one. Gives the address at which they then lie, in order."""
+        start = self.assembler.room(len(maps) * tensor_maps.SIZE, tensor_maps.SIZE)
+        for index, one in enumerate(maps):
+            self.mapped.append(address := self._resolve(one.pointer))
+            name, arguments = tensor_maps.encoding(one, address, self.block)
+            place = start + index * tensor_maps.SIZE
+            self.assembler.call(name, _driver_function(name), place, *arguments)
+        return start
 
     def workspace(self, size: int) -> Word:
         """Device memory for one call, after the plan's own scratch space."""
@@ -73,28 +94,35 @@ def emit(call: object, linker: Linker) -> None:
 
 
 @cache
-def _launch_function() -> int:
-    return driver.address_of("cuLaunchKernel")
+def _driver_function(name: str) -> int:
+    return driver.address_of(name)
 
 
 @emit.register
 def _launch(call: Launch, linker: Linker) -> None:
-    _add_launch(linker, call.kernel, (call.blocks, 1, 1, call.kernel.threads, 1, 1), [call.words])
+    kernel, blocks, arguments = call.kernel, call.blocks, [linker.block(*call.words)]
+    if call.persistent:
+        blocks = min(blocks, linker.kernels.multiprocessors // kernel.cluster * kernel.cluster)
+    if call.maps:
+        arguments.append(linker.maps(call.maps))
+    _add_launch(linker, kernel, (blocks, 1, 1, kernel.threads, 1, 1), arguments)
 
 
 @emit.register
 def _launch_source(call: SourceLaunch, linker: Linker) -> None:
-    _add_launch(linker, call.kernel, (*call.grid, *call.block), call.arguments)
+    arguments = [linker.block(*words) for words in call.arguments]
+    _add_launch(linker, call.kernel, (*call.grid, *call.block), arguments)
 
 
 def _add_launch(
-    linker: Linker, kernel: Kernel, geometry: Sequence[int], arguments: Sequence[Sequence[Word]]
+    linker: Linker, kernel: Kernel, geometry: Sequence[int], arguments: Sequence[int]
 ) -> None:
+    """Each argument is given by its address."""
     function = linker.kernels.function(kernel)
-    parameters = linker.block(*(linker.block(*words) for words in arguments))
+    parameters = linker.block(*arguments)
     node = struct.pack("Q7IQQQQ", function, *geometry, kernel.shared, parameters, 0, 0, 0)
     linker.kernel_node = list(memoryview(node).cast("Q"))
     rest = (kernel.shared, linker.handles.stream, parameters, 0)
     linker.assembler.call(
-        f"launching {kernel.name}", _launch_function(), function, *geometry, *rest
+        f"launching {kernel.name}", _driver_function("cuLaunchKernel"), function, *geometry, *rest
     )

@@ -33,9 +33,10 @@ struct Guarded {
         typename Kernel::Params kernel;
     };
 
-    static void run(const Params& p) {
+    template <class... Maps>
+    static void run(const Params& p, Maps... maps) {
         bool failed = false;
         for (int i = threadIdx.x; i < p.count; i += threads) failed |= ((const int64*)p.words)[i] != 0;
-        if (!__syncthreads_or(failed)) Kernel::run(p.kernel);
+        if (!__syncthreads_or(failed)) Kernel::run(p.kernel, maps...);
     }
 };

@@ -1,0 +1,75 @@
+// Hopper's tensor memory accelerator, which copies boxes of a tensor that a map describes.
+//
+// One thread starts each copy. Coordinates count elements, outermost first, and the last must come
+// to a multiple of 16 bytes. A tile is aligned to 128 bytes, or to 8 times its swizzle.
+#pragma once
+
+#include <baracuda/barrier.cuh>
+#include <cuda/ptx>
+
+namespace baracuda {
+
+// A kernel takes it as a `const __grid_constant__` parameter. TMA cannot read a copy of that.
+struct alignas(64) TensorMap {
+    unsigned long long opaque[16];
+};
+
+namespace detail {
+
+template <int Count>
+struct TensorMaps {
+    TensorMap each[Count];
+};
+
+// The hardware takes coordinates innermost first.
+template <int Rank>
+struct Reversed {
+    static_assert(1 <= Rank && Rank <= 5, "a tensor map has 1 to 5 dimensions");
+    int at[Rank];
+
+    explicit Reversed(const int (&coordinates)[Rank]) {
+#pragma unroll
+        for (int i = 0; i < Rank; i++) at[i] = coordinates[Rank - 1 - i];
+    }
+};
+
+}  // namespace detail
+
+// Fetches the map itself, so that the first copy need not wait for it.
+template <bool Supported = has_tma>
+void prefetch(const TensorMap& map) {
+    static_assert(Supported, "prefetch needs compute capability 9.0");
+    asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
+}
+
+// Loads the box whose first element is at the coordinates. What lies outside the tensor becomes
+// zero, and the barrier must expect the bytes of the whole box.
+template <bool Supported = has_tma, class... Ints>
+void load_tile(void* shared, const TensorMap& map, Barrier& barrier, Ints... coordinates) {
+    static_assert(Supported, "load_tile needs compute capability 9.0");
+    namespace ptx = cuda::ptx;
+    detail::Reversed<sizeof...(Ints)> corner({int(coordinates)...});
+    ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, shared, &map, corner.at,
+                              reinterpret_cast<cuda::std::uint64_t*>(&barrier));
+}
+
+// Stores the part of a box that lies inside the tensor. No coordinate may be negative. Whoever
+// wrote the tile must first call fence_proxy(), and then synchronise with this thread.
+template <bool Supported = has_tma, class... Ints>
+void store_tile(const void* shared, const TensorMap& map, Ints... coordinates) {
+    static_assert(Supported, "store_tile needs compute capability 9.0");
+    namespace ptx = cuda::ptx;
+    detail::Reversed<sizeof...(Ints)> corner({int(coordinates)...});
+    ptx::cp_async_bulk_tensor(ptx::space_global, ptx::space_shared, &map, corner.at, shared);
+    ptx::cp_async_bulk_commit_group();
+}
+
+// Waits until all but the last `Pending` of this thread's stores have read their tiles. Until
+// then a tile must not change, nor the block end.
+template <int Pending = 0, bool Supported = has_tma>
+void wait_for_stores() {
+    static_assert(Supported, "wait_for_stores needs compute capability 9.0");
+    cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<Pending>());
+}
+
+}  // namespace baracuda
