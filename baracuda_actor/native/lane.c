@@ -97,9 +97,13 @@ static bool is_resolved(Lane *lane, const void *argument) {
     return marked || is_moot(on->command) || halted(lane->group);
 }
 
-static bool is_settled(Lane *lane, const void *argument) {
+/* Whether a suspect command's `failed` is final. A clear status word says so sooner than the poster
+ * can. The word is reused only after the command has settled, when either answer is safe. */
+static bool is_judged(Lane *lane, const void *argument) {
     const Command *command = argument;
-    return command->settled || halted(lane->group);
+    if (command->settled || halted(lane->group)) return true;
+    return !command->follows_suspect && has_completed(lane, &command->position) &&
+           !status_of(lane->group, command->position)->word;
 }
 
 static void take_place(Lane *lane, Command *command) {
@@ -126,7 +130,7 @@ static bool inputs_failed(Lane *lane, Command *command) {
         Command *producer = command->producers[i];
         if (is_irrevocable(command->program) && producer->suspect) {
             lane->group->awaiting_settling++;
-            lane_wait(lane, is_settled, producer, BLOCKED);
+            lane_wait(lane, is_judged, producer, BLOCKED);
             lane->group->awaiting_settling--;
         }
         if (producer->failed) return true;
@@ -181,7 +185,7 @@ static Outcome execute(Lane *lane, Command *command) {
     if (!program->foreign) return group->interpret(lane, command, values) ? RAN : RAISED;
 
     memcpy(next, command->scalars, command->scalar_count * sizeof *command->scalars);
-    volatile Status *status = &lane->status[command->position.number % group->capacity];
+    volatile Status *status = status_of(group, command->position);
     if (program->checked) status->word = 0;
     void *scratch = NULL;
     if (program->scratch && !(scratch = memory_take(lane, program->scratch)))

@@ -27,7 +27,9 @@ enum {
     MAX_IN_FLIGHT = 256, /* commands on a stream; near 1,000 launches the driver blocks */
     SPARE_SIZES = 8,     /* sizes of small block that a lane keeps */
     MAX_SPARES = 256,    /* blocks of each */
-    MAX_MARKS = 64,      /* recorded events that have not been reported */
+    /* Recorded events that have not been reported. Short of 64 callbacks on one stream the driver
+     * blocks, with a lock that stops every other lane. */
+    MAX_MARKS = 32,
 };
 
 /* The table of values that patches index. Operand pointers follow, then two words a scalar. */
@@ -119,6 +121,7 @@ struct Command {
     atomic_bool settled; /* reaped, after all its producers */
     bool in_place;       /* it makes no storage, so those that it changes report its failure */
     bool suspect;        /* it, or an unsettled producer, may yet report an error in its data */
+    bool follows_suspect; /* the second of those, so its own status word does not clear it */
     int64_t deadline;    /* when it may no longer start, or 0 */
     int64_t posted_at;
     _Atomic int64_t started_at;
@@ -236,6 +239,10 @@ static inline void relax(void) {
 
 static inline Entry *entry(Lane *lane, uint64_t number) {
     return &lane->queue[number % lane->group->capacity];
+}
+
+static inline volatile Status *status_of(Group *group, Position position) {
+    return &group->lanes[position.lane].status[position.number % group->capacity];
 }
 
 /* A write in place, or a user's function, cannot be undone. So before it starts, it waits to hear

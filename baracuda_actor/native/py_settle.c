@@ -23,7 +23,7 @@ static PyObject *find_failure(Lane *lane, Ticket *ticket, PyObject *explain) {
         cause = FAULTED;
     } else if (cause == RAN) {
         if (!command->program->checked) return NULL;
-        volatile Status *status = &lane->status[command->position.number % lane->group->capacity];
+        volatile Status *status = status_of(lane->group, command->position);
         if (!(detail[0] = status->word)) return NULL;
         detail[1] = status->source;
         cause = BAD_DATA;

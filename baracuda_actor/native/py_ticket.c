@@ -66,7 +66,7 @@ static void add_producer(Command *command, Ticket *producer) {
     command->producers[command->producer_count++] = &producer->core;
     /* A command that hears from its producers before it starts passes no doubt on. */
     if (producer->core.suspect && !producer->core.settled && !is_irrevocable(command->program))
-        command->suspect = true;
+        command->suspect = command->follows_suspect = true;
 }
 
 static void follow_writes(Group *group, Command *command, Handle *handle) {

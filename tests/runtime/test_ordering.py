@@ -35,6 +35,16 @@ async def test_a_held_actor_does_not_delay_another(serve, completion):
         assert list(await (await gpu.fft.ask(Add(x, 1.0))).numpy()) == [2] * 4
 
 
+async def test_requests_that_trickle_to_a_held_actor_do_not_delay_another(serve):
+    gpu, latches = await serve()
+    x = await gpu.fft.ask(Add(gpu.ones(4), 0.0))
+    with latches.holding(gpu.blas):
+        for _ in range(100):  # The lane goes idle after each, and asks for a callback.
+            gpu.blas.submit(Add(x, 1.0))
+            await anyio.sleep(0.001)
+        assert list(await (await gpu.fft.ask(Add(x, 1.0))).numpy()) == [2] * 4
+
+
 async def test_a_quick_request_does_not_wait_for_a_later_held_one(serve, completion):
     gpu, latches = await serve(completion=completion)
     x = await (gpu.ones(4) + 0.0)

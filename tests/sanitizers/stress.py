@@ -108,7 +108,8 @@ class Client:
         x, a = self.pick()
         bad = await self.actor().send(Checked(x, 7))
         consumer = await self.actor().send(Sum(bad, x))
-        await expect(ba.IndexOutOfRangeError, self.actor().ask(Accumulate(x, consumer)))
+        source = self.random.choice([bad, consumer, await self.actor().send(Checked(bad, 0))])
+        await expect(ba.IndexOutOfRangeError, self.actor().ask(Accumulate(x, source)))
         await check(x, a)
 
     async def bad_call(self):

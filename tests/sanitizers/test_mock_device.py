@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import threading
+import time
 from collections import defaultdict
 
 import anyio
@@ -11,7 +12,15 @@ import pytest
 
 import baracuda_actor as ba
 from tests.sanitizers import build
-from tests.sanitizers.mock_backend import Driver, Held, MockBackend, Returning, Sum
+from tests.sanitizers.mock_backend import (
+    Accumulate,
+    Checked,
+    Driver,
+    Held,
+    MockBackend,
+    Returning,
+    Sum,
+)
 from tests.sanitizers.stress import LARGE, backlog, check, drop_while_read
 from tests.waiting import until
 
@@ -52,6 +61,18 @@ async def test_a_quick_request_does_not_share_a_later_ones_wait(gpu, backend):
             assert not late.done()
         await check(quick, [2])
         await check(late, [3])
+
+
+async def test_a_write_whose_input_proves_good_does_not_wait_for_the_loop(gpu, backend):
+    one, total = await gpu.upload(np.array([1])), await gpu.upload(np.array([0]))
+    with backend.gate() as gate:
+        gpu.blas.submit(Accumulate(total, gpu.fft.submit(Checked(one, 0))))
+        after = gpu.blas.submit(Held(total, gate.address))
+        end = time.monotonic() + TIME_LIMIT
+        while not gate["entered"]:  # This keeps the loop from settling anything.
+            assert time.monotonic() < end
+            time.sleep(0.001)
+    await check(after, [1])
 
 
 @pytest.mark.parametrize("limited_by", ["the setting", "the device"])
