@@ -17,6 +17,7 @@ from baracuda_actor.settings import ActorSettings, Settings
 from baracuda_actor.spelling import op
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.user_ops import elementwise, kernel, twin
+from baracuda_protocol.custom import TensorMap
 from baracuda_protocol.errors import (
     BaracudaError,
     CompileError,
@@ -80,6 +81,7 @@ __all__ = [
     "Settings",
     "Statistics",
     "Tensor",
+    "TensorMap",
     "WorkerLostError",
     "blocking",
     "connect",

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from baracuda_actor.spelling import op
 from baracuda_protocol import Request, dtypes
-from baracuda_protocol.custom import Expression, SourceOp
+from baracuda_protocol.custom import Expression, SourceOp, TensorMap
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import Scalar, Value, as_dtype
 from baracuda_protocol.operand import Operand
@@ -48,7 +48,7 @@ def kernel(
     source: str,
     name: str,
     *,
-    inputs: Mapping[str, str],
+    inputs: Mapping[str, str | TensorMap],
     out: Callable[..., Any],
     grid: Callable[..., int | Sequence[int]] | None = None,
     block: int | Sequence[int] = 256,
@@ -58,15 +58,17 @@ def kernel(
     """An op from the `__global__` function `name` in `source`.
 
     Its parameters are `inputs`, in order, and then a pointer for each result. An input is declared
-    as "float32*" for a tensor, which arrives row-major, or as "float32" for a number. `out` and
-    `grid` are functions of the tensors. `out` gives a tensor to imitate, `(shape, dtype)`, or a
-    list of those. By default the grid has a thread for each element of the first result. `cpu` is
-    the same op on NumPy arrays, for that backend.
+    as "float32*" for a tensor, which arrives row-major, as "float32" for a number, or as a
+    `TensorMap`. `out` and `grid` are functions of the tensors. `out` gives a tensor to imitate,
+    `(shape, dtype)`, or a list of those. By default the grid has a thread for each element of the
+    first result. `cpu` is the same op on NumPy arrays, for that backend.
     """
     _check_names([name], ())
     if not callable(out) or not (grid is None or callable(grid)):
         raise InvalidRequestError("`out` and `grid` must be functions of the tensors")
+    maps = {field: spec for field, spec in inputs.items() if isinstance(spec, TensorMap)}
     specs = {field: str(spec).replace(" ", "") for field, spec in inputs.items()}
+    specs |= {field: f"{spec.dtype}*" for field, spec in maps.items()}
     # Only full names are taken, since "float" and "int" are wider in NumPy than in C.
     declared = {field: dtypes.named(spec.removesuffix("*")) for field, spec in specs.items()}
     fields = {field: Operand if spec.endswith("*") else Scalar for field, spec in specs.items()}
@@ -76,7 +78,8 @@ def kernel(
         raise InvalidRequestError("one input must be a tensor, declared like 'float32*'")
     rules = {"out_rule": staticmethod(out), "grid_rule": grid and staticmethod(grid)}
     launch = {"text": _source(source), "threads": block, "shared_bytes": shared}
-    return _define(name, SourceOp, fields, {"declared": declared, **rules, **launch}, cpu)
+    attributes = {"declared": declared, "tensor_maps": maps, **rules, **launch}
+    return _define(name, SourceOp, fields, attributes, cpu)
 
 
 def _define(

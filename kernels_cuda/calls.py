@@ -29,6 +29,16 @@ class ScalarWord(NamedTuple):
 Word: TypeAlias = int | float | Pointer | ScalarWord
 
 
+class Windows(NamedTuple):
+    """Where an im2col map puts a window's corner, in each dimension of an image."""
+
+    lower: tuple[int, ...]
+    """Its first place, counted from the first pixel."""
+    upper: tuple[int, ...]
+    """The bound on its last place, counted from the last pixel."""
+    steps: tuple[int, ...]
+
+
 class TensorMap(NamedTuple):
     """A tensor as TMA sees it. Its dimensions are in their own order, outermost first."""
 
@@ -39,6 +49,8 @@ class TensorMap(NamedTuple):
     """In bytes, for all but the last dimension."""
     box: tuple[int, ...]
     swizzle: int
+    windows: Windows | None = None
+    """With these, the box is a number of pixels and one of channels."""
 
 
 class Launch(NamedTuple):
@@ -54,7 +66,7 @@ class SourceLaunch(NamedTuple):
     kernel: SourceKernel
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
-    arguments: tuple[tuple[Word, ...], ...]
+    arguments: tuple[tuple[Word, ...] | TensorMap, ...]
 
 
 class Matrix(NamedTuple):

@@ -3,11 +3,14 @@
 import math
 
 from baracuda_protocol.custom import Expression, SourceOp
+from baracuda_protocol.layout import ALIGNMENT
 from baracuda_protocol.operand import Operand
+from kernels_cuda.calls import TensorMap
 from kernels_cuda.elementwise import inputs_of
 from kernels_cuda.geometry import ceil_div, three_dimensional
-from kernels_cuda.map import dense, map_into
-from kernels_cuda.plan import Builder, planner
+from kernels_cuda.map import copy_into, dense, map_into
+from kernels_cuda.plan import Buffer, Builder, Constant, planner
+from kernels_cuda.tensor_maps import is_mappable
 
 
 @planner.register
@@ -23,12 +26,7 @@ def _expression(request: Expression, builder: Builder) -> None:
 
 @planner.register
 def _source_op(request: SourceOp, builder: Builder) -> None:
-    arguments = [
-        dense(builder, builder.tensor(value))
-        if isinstance(value, Operand)
-        else builder.scalar(name, request.declared[name])
-        for name, value in vars(request).items()
-    ]
+    arguments = [_argument(request, builder, name) for name in vars(request)]
     block, rule = three_dimensional(request.threads, "block"), type(request).grid_rule
     threads = builder.results[0].layout.size
     grid = rule(*request.tensors()) if rule else ceil_div(threads, max(math.prod(block), 1))
@@ -40,3 +38,24 @@ def _source_op(request: SourceOp, builder: Builder) -> None:
         block=block,
         shared=request.shared_bytes,
     )
+
+
+def _argument(request: SourceOp, builder: Builder, name: str) -> Buffer | TensorMap | Constant:
+    if not isinstance(value := getattr(request, name), Operand):
+        return builder.scalar(name, request.declared[name])
+    if (wanted := request.tensor_maps.get(name)) is None:
+        return dense(builder, builder.tensor(value))
+    options = {key: one for key, one in vars(wanted).items() if key != "dtype"}
+    return builder.tensor_map(_mappable(builder, builder.tensor(value)), **options)
+
+
+def _mappable(builder: Builder, source: Buffer) -> Buffer:
+    """The buffer if its strides suit TMA, or else a copy that has gaps after its rows."""
+    if is_mappable(source.layout) or not (source.layout.ndim and source.layout.size):
+        return source
+    *outer, columns = source.layout.shape
+    unit = ALIGNMENT // source.dtype.itemsize
+    room = builder.scratch((*outer, ceil_div(columns, unit) * unit), source.dtype)
+    copy = room.view(room.layout.narrow(len(outer), 0, columns))
+    copy_into(builder, copy, source)
+    return copy

@@ -59,19 +59,35 @@ extern "C" __global__ void __launch_bounds__({bounds}){cluster}
 """
 
 
+class Parameter(NamedTuple):
+    """One of a user's kernel, as the check of its signature and that check's error spell it."""
+
+    checked: str
+    shown: str
+
+    @classmethod
+    def of(cls, dtype: dtypes.DType, is_pointer: bool) -> "Parameter":
+        real = "floating" if dtypes.name_of(dtype) in dtypes.REALS else "other"
+        kind = f"baracuda_signature::{'integer' if dtypes.is_exact(dtype) else real}"
+        checked = template("baracuda_signature::Argument", is_pointer, dtype.itemsize, kind)
+        return cls(checked, f"{dtype}{'*' * is_pointer}")
+
+
+MAP_PARAMETER = Parameter("baracuda::TensorMap", "baracuda::TensorMap")
+
+
 class SourceKernel(NamedTuple):
     """A `__global__` function of a user's, which has parameters of its own."""
 
     text: str
     name: str
-    parameters: tuple[tuple[dtypes.DType, bool], ...]
-    """The dtype of each argument, and whether it is a pointer to that."""
+    parameters: tuple[Parameter, ...]
     threads: int
     shared: int
 
     def source(self) -> str:
-        given = ", ".join([f"decltype({self.name})", *(_argument(*one) for one in self.parameters)])
-        spelled = ", ".join(f"{dtype}{'*' * is_pointer}" for dtype, is_pointer in self.parameters)
+        given = ", ".join([f"decltype({self.name})", *(one.checked for one in self.parameters)])
+        spelled = ", ".join(one.shown for one in self.parameters)
         return (
             f'#line 1 "{self.name}.cu"\n{self.text}\n\n#line 1 "generated"\n'
             f'#include "signature.cuh"\n'
@@ -86,12 +102,6 @@ class SourceKernel(NamedTuple):
         if found is None:
             raise CompileError(f"{self.name} is not a __global__ function")
         return found[1]
-
-
-def _argument(dtype: dtypes.DType, is_pointer: bool) -> str:
-    real = "floating" if dtypes.name_of(dtype) in dtypes.REALS else "other"
-    kind = f"baracuda_signature::{'integer' if dtypes.is_exact(dtype) else real}"
-    return template("baracuda_signature::Argument", is_pointer, dtype.itemsize, kind)
 
 
 def source_of(kernels: Iterable[Kernel]) -> str:

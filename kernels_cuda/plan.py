@@ -29,7 +29,7 @@ from kernels_cuda.calls import (
     Word,
 )
 from kernels_cuda.geometry import ceil_div, three_dimensional
-from kernels_cuda.kernel import Kernel, SourceKernel
+from kernels_cuda.kernel import MAP_PARAMETER, Kernel, Parameter, SourceKernel
 
 MAX_BLOCKS = 2**31 - 1
 SCRATCH_ALIGNMENT = 256
@@ -135,16 +135,33 @@ class Builder:
         self._checked = True
         return Pointer(STATUS)
 
-    def tensor_map(self, buffer: Buffer, box: Sequence[int], *, swizzle: int = 0) -> TensorMap:
-        """Lets a kernel copy such boxes by TMA. `swizzle` is 0, or the bytes in a box's row."""
-        self._require_tma()
-        return tensor_maps.tiled(buffer.pointer, buffer.layout, box, swizzle)
+    def tensor_map(
+        self,
+        buffer: Buffer,
+        box: Sequence[int],
+        *,
+        swizzle: int = 0,
+        window: Sequence[int] = (),
+        padding: Sequence[int] = (),
+        stride: Sequence[int] = (),
+    ) -> TensorMap:
+        """Lets a kernel copy such boxes by TMA. `swizzle` is 0, or the bytes in a box's row.
 
-    def _require_tma(self) -> None:
+        With a `window` it is an im2col map, whose box is a number of pixels and one of channels.
+        """
         if not self.is_hopper:
             raise InvalidRequestError(
                 "tensor maps need a GPU of compute capability 9.0, with `portable_kernels` off"
             )
+        return tensor_maps.describe(
+            buffer.pointer,
+            buffer.layout,
+            box,
+            swizzle,
+            window=window,
+            padding=padding,
+            stride=stride,
+        )
 
     def add(self, call: Call) -> None:
         self._calls.append(call)
@@ -177,7 +194,7 @@ class Builder:
         self,
         source: str,
         name: str,
-        arguments: Sequence[Buffer | Constant | np.generic],
+        arguments: Sequence[Buffer | TensorMap | Constant | np.generic],
         *,
         grid: int | Sequence[int],
         block: int | Sequence[int] = 256,
@@ -198,8 +215,10 @@ class Builder:
             raise InvalidRequestError(
                 f"shared={shared!r} is not a size that shared memory can have"
             )
-        words = tuple(map(_words_of, arguments))
-        parameters = tuple((one.dtype, isinstance(one, Buffer)) for one in arguments)
+        words = tuple(one if isinstance(one, TensorMap) else _words_of(one) for one in arguments)
+        parameters = tuple(map(_parameter_of, arguments))
+        if MAP_PARAMETER in parameters:
+            tensor_maps.check_never_copied(source)
         self.flops = UNKNOWN_FLOPS
         if math.prod(blocks):
             kernel = SourceKernel(source, name, parameters, math.prod(threads), shared)
@@ -209,6 +228,12 @@ class Builder:
         formats = "".join(self._formats.values()).encode()
         calls = tuple(self._calls)
         return Plan(calls, self._scratch, formats, self._checked, self._bytes_moved, self.flops)
+
+
+def _parameter_of(argument: Buffer | TensorMap | Constant | np.generic) -> Parameter:
+    if isinstance(argument, TensorMap):
+        return MAP_PARAMETER
+    return Parameter.of(argument.dtype, isinstance(argument, Buffer))
 
 
 def _words_of(argument: object) -> tuple[Word, ...]:

@@ -1,37 +1,96 @@
 """The rules of tensor maps. One that the driver refused would count against an actor."""
 
+import re
 from collections.abc import Sequence
 from math import prod
+from numbers import Integral
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import ALIGNMENT, Layout, Shape
-from kernels_cuda.calls import Pointer, TensorMap
+from kernels_cuda.calls import Pointer, TensorMap, Windows
 
 MAX_RANK = 5
 MAX_BOX_SIDE = 256
+MAX_PIXELS = 1024
+MAX_STEP = 8
 MAX_BOX_BYTES = 227 * 1024
 SWIZZLES = (0, 32, 64, 128)
 _MAX_SIZE = 2**31
 """The driver takes twice that, but a coordinate is a signed 32-bit number."""
 _STRIDE_LIMIT = 2**40
+_CORNER_BITS = 16
+"""The dimensions of an image share these, for a signed number each."""
+_GRID_CONSTANT = "__grid_constant__"
 
 
 def is_mappable(layout: Layout) -> bool:
     return _obstacle(layout) is None
 
 
-def tiled(pointer: Pointer, layout: Layout, box: Sequence[int], swizzle: int) -> TensorMap:
+def describe(
+    pointer: Pointer,
+    layout: Layout,
+    box: Sequence[int],
+    swizzle: int,
+    *,
+    window: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> TensorMap:
     if obstacle := _obstacle(layout):
         raise InvalidRequestError(f"a tensor map needs {obstacle}")
-    box = tuple(box)
-    if len(box) != layout.ndim or not all(1 <= side <= MAX_BOX_SIDE for side in box):
+    if window:
+        windows = _windows(layout.shape[1:-1], window, padding, stride)
+        box = _sizes("box", box, 1, (MAX_PIXELS, MAX_BOX_SIDE))
+    elif padding or stride:
+        raise InvalidRequestError("padding and stride are for a map that has a window")
+    else:
+        windows, box = None, _sizes("box", box, 1, (MAX_BOX_SIDE,) * layout.ndim)
+    itemsize = layout.dtype.itemsize
+    _check_tile(box, itemsize, swizzle)
+    return TensorMap(pointer, itemsize, layout.shape, _byte_strides(layout), box, swizzle, windows)
+
+
+def check_never_copied(source: str) -> None:
+    """TMA faults on a thread's own copy of a map, and C++ has no way to ask for the attribute."""
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.DOTALL)
+    for piece in re.split(r"[,;(){}]|\btypedef\b[^;]*", code):
+        if (
+            re.search(r"\bTensorMap\s+(const\s+)?\w+\s*(=|$)", piece)
+            and _GRID_CONSTANT not in piece
+        ):
+            raise InvalidRequestError(
+                f"`{' '.join(piece.split())}` would copy a tensor map; make it a "
+                f"`const {_GRID_CONSTANT}` parameter of the kernel, or a reference to one"
+            )
+
+
+def _sizes(name: str, given: Sequence[int], least: int, most: Shape) -> Shape:
+    if len(given) != len(most) or not all(
+        isinstance(size, Integral) and least <= size <= limit
+        for size, limit in zip(given, most, strict=True)
+    ):
         raise InvalidRequestError(
-            f"the box must be {layout.ndim} sizes from 1 to {MAX_BOX_SIDE}, not {box}"
+            f"{name} must be {len(most)} integers of at least {least} and at most {most}, "
+            f"not {tuple(given)}"
         )
-    _check_tile(box, layout.dtype.itemsize, swizzle)
-    strides = _byte_strides(layout)
-    return TensorMap(pointer, layout.dtype.itemsize, layout.shape, strides, box, swizzle)
+    return tuple(map(int, given))
+
+
+def _windows(
+    image: Shape, window: Sequence[int], padding: Sequence[int], stride: Sequence[int]
+) -> Windows:
+    if not (rank := len(image)):
+        raise InvalidRequestError("an im2col map needs 3 to 5 dimensions: images, pixels, channels")
+    reach = 2 ** (_CORNER_BITS // rank - 1)
+    window = _sizes("window", window, 1, (reach,) * rank)
+    padding = _sizes("padding", padding or (0,) * rank, 0, (reach - 1,) * rank)
+    steps = _sizes("stride", stride or (1,) * rank, 1, (MAX_STEP,) * rank)
+    upper = tuple(pad + 1 - size for pad, size in zip(padding, window, strict=True))
+    if any(size + pad + end < 1 for size, pad, end in zip(image, padding, upper, strict=True)):
+        raise InvalidRequestError(f"a window of {window} does not fit in a padded image of {image}")
+    return Windows(tuple(-pad for pad in padding), upper, steps)
 
 
 def _byte_strides(layout: Layout) -> Shape:

@@ -4,6 +4,7 @@ import pytest
 
 import baracuda_actor as ba
 from baracuda_actor.backend import count_gpus
+from baracuda_actor.cli.driver import Driver
 
 
 def pytest_addoption(parser):
@@ -17,6 +18,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: can happen only on a GPU")
+    config.addinivalue_line("markers", "tma: if it runs on a GPU, that must have TMA")
     asked = config.getoption("--device")
     has_gpu = asked != "cpu" and count_gpus() > 0
     if asked == "cuda" and not has_gpu:
@@ -31,6 +33,12 @@ def pytest_report_header(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and item.config.option.device != "cuda":
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("tma") and item.config.option.device == "cuda" and not is_hopper():
+        pytest.skip("needs compute capability 9.0")
+
+
+def is_hopper():
+    return Driver().gpu(0).capability == (9, 0)
 
 
 @pytest.fixture(scope="session")

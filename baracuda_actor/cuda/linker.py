@@ -110,7 +110,10 @@ def _launch(call: Launch, linker: Linker) -> None:
 
 @emit.register
 def _launch_source(call: SourceLaunch, linker: Linker) -> None:
-    arguments = [linker.block(*words) for words in call.arguments]
+    arguments = [
+        linker.maps([one]) if isinstance(one, TensorMap) else linker.block(*one)
+        for one in call.arguments
+    ]
     _add_launch(linker, call.kernel, (*call.grid, *call.block), arguments)
 
 

@@ -41,5 +41,9 @@ def encoding(
     tensor = [int(_BY_ITEMSIZE[described.itemsize]), rank, address]
     tensor += [array("Q", described.shape), array("Q", described.strides)]
     modes = map(int, (_INTERLEAVE, _SWIZZLES[described.swizzle], _PROMOTION, _ZERO_FILL))
-    walk = [array("I", described.box), array("I", (1,) * rank)]
-    return "cuTensorMapEncodeTiled", [*tensor, *walk, *modes]
+    if described.windows is None:
+        walk = [array("I", described.box), array("I", (1,) * rank)]
+        return "cuTensorMapEncodeTiled", [*tensor, *walk, *modes]
+    (lower, upper, steps), (pixels, channels) = described.windows, described.box
+    walk = [array("i", lower), array("i", upper), channels, pixels, array("I", (1, *steps, 1))]
+    return "cuTensorMapEncodeIm2col", [*tensor, *walk, *modes]

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from baracuda_actor import user_ops
 from baracuda_protocol import Request, dtypes
-from baracuda_protocol.custom import Expression, SourceOp
+from baracuda_protocol.custom import Expression, SourceOp, TensorMap
 from baracuda_protocol.encoding import (
     Json,
     ReadOperand,
@@ -45,7 +45,7 @@ class _Expression(Model):
 class _Kernel(Model):
     text: str
     name: str
-    inputs: tuple[tuple[str, str], ...]
+    inputs: tuple[tuple[str, str | TensorMap], ...]
     results: tuple[tuple[tuple[int, ...], str], ...]
     grid: tuple[int, int, int] | None
     block: tuple[int, int, int]
@@ -84,13 +84,14 @@ def _source_of(request: Expression | SourceOp) -> _Expression | _Kernel:
         dtype = None if request.output is None else dtypes.name_of(request.output)
         return _Expression(text=request.text, operands=tuple(vars(request)), dtype=dtype)
     rule = type(request).grid_rule
+    specs = {
+        name: f"{request.declared[name]}{'*' * isinstance(value, Operand)}"
+        for name, value in vars(request).items()
+    }
     return _Kernel(
         text=request.text,
         name=request.op_name(),
-        inputs=tuple(
-            (name, f"{request.declared[name]}{'*' * isinstance(value, Operand)}")
-            for name, value in vars(request).items()
-        ),
+        inputs=tuple((name, request.tensor_maps.get(name, spec)) for name, spec in specs.items()),
         results=tuple((one.shape, dtypes.name_of(one.dtype)) for one in request.infer()),
         grid=three_dimensional(rule(*request.tensors()), "grid") if rule else None,
         block=three_dimensional(request.threads, "block"),

@@ -1,6 +1,8 @@
 // Checks a user's kernel against the arguments that it will be given.
 #pragma once
 
+namespace baracuda { struct TensorMap; }
+
 namespace baracuda_signature {
 
 enum Kind { integer, floating, other };
@@ -28,6 +30,11 @@ constexpr bool takes<T*, Argument<true, Size, kind>> =
 
 template <int Size, Kind kind>
 constexpr bool takes<void*, Argument<true, Size, kind>> = true;
+
+template <> constexpr bool takes<baracuda::TensorMap, baracuda::TensorMap> = true;
+
+template <int Size, Kind kind>
+constexpr bool takes<baracuda::TensorMap*, Argument<true, Size, kind>> = false;
 
 template <class T> struct Bare { using Type = T; };
 template <class T> struct Bare<const T*> { using Type = T*; };

@@ -1,7 +1,11 @@
 """The bases of ops that users define from CUDA C++. Each op is a subclass with its own fields."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
+
+from pydantic import ConfigDict
+from pydantic.dataclasses import dataclass
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
@@ -24,9 +28,27 @@ class Expression(Pointwise):
         return self.common_dtype() if self.output is None else self.output
 
 
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+class TensorMap:
+    """Declares a tensor that a kernel takes as a `baracuda::TensorMap`, to load by TMA.
+
+    `box` is the shape of one load, and `swizzle` is 0 or the bytes in its rows. With a `window` it
+    is an im2col map, whose box is a number of pixels and one of channels.
+    """
+
+    dtype: str
+    box: tuple[int, ...]
+    _: KW_ONLY
+    swizzle: int = 0
+    window: tuple[int, ...] = ()
+    padding: tuple[int, ...] = ()
+    stride: tuple[int, ...] = ()
+
+
 class SourceOp(Request):
     text: ClassVar[str]
     declared: ClassVar[Mapping[str, DType]]
+    tensor_maps: ClassVar[Mapping[str, TensorMap]]
     out_rule: ClassVar[Callable[..., Any]]
     grid_rule: ClassVar[Callable[..., Any] | None]
     threads: ClassVar[int | Sequence[int]]

@@ -93,6 +93,39 @@ reverse = ba.kernel(
     cpu=lambda x, n: x[::-1],
 )
 
+TILE_AT = """
+#define BARACUDA_WAIT_LIMIT 5'000'000'000
+#include <baracuda/tma.cuh>
+
+__global__ void tile_at(int row, const __grid_constant__ baracuda::TensorMap x, int column,
+                        float* out) {
+    alignas(128) __shared__ float tile[4 * 8];
+    __shared__ baracuda::Barrier loaded;
+    loaded.init_together(1);
+    if (threadIdx.x == 0) {
+        loaded.arrive_expecting(sizeof tile);
+        baracuda::load_tile(tile, x, loaded, row, column);
+    }
+    loaded.wait_parity(0);
+    out[threadIdx.x] = tile[threadIdx.x];
+}
+"""
+
+
+def tile_op(source=TILE_AT, **changes):
+    """The 4 x 8 elements from a row and a column on, with zeros past the edges."""
+    return ba.kernel(
+        source,
+        "tile_at",
+        inputs={"row": "int32", "x": ba.TensorMap("float32", (4, 8)), "column": "int32"} | changes,
+        out=lambda x: ((4, 8), x.dtype),
+        block=32,
+        cpu=lambda row, x, column: np.pad(x, (0, 8))[row : row + 4, column : column + 8],
+    )
+
+
+tile_at = tile_op()
+
 lerp = ba.elementwise("a + t * (b - a)", "a", "b", "t", cpu=lambda a, b, t: a + t * (b - a))
 above = ba.elementwise("x > y // A comment.", "x", "y", dtype="bool", cpu=np.greater)
 

@@ -66,6 +66,30 @@ async def test_a_kernel_has_dynamic_shared_memory(gpu):
     np.testing.assert_array_equal(await result.numpy(), host[::-1])
 
 
+@pytest.mark.tma
+async def test_any_view_can_be_a_tensor_map(gpu):
+    host = np.arange(12 * 24, dtype=np.float32).reshape(12, 24)
+    x = await gpu.upload(host)
+    for view in (np.s_[:], np.s_[::3, 4:11], np.s_[::-1], np.s_[:, 1:10], np.s_[:, ::2]):
+        expected = np.pad(host[view], (0, 8))[1:5, 4:12]
+        np.testing.assert_array_equal(await kernels.tile_at(1, x[view], 4).numpy(), expected)
+
+
+@pytest.mark.tma
+async def test_a_replay_maps_its_new_arguments(gpu):
+    hosts = np.arange(5 * 32, dtype=np.float32).reshape(5, 4, 8) ** 2
+    weight, *arguments = [await gpu.upload(host) for host in hosts]
+
+    def function(x):
+        own, kept, made = (kernels.tile_at(0, one, 0) for one in (x, weight, x + 1.0))
+        return own + 2 * kept + 4 * made
+
+    step = gpu.pipeline(function)
+    results = [step(x) for x in arguments]
+    for host, result in zip(hosts[1:], results, strict=True):
+        np.testing.assert_array_equal(await result.numpy(), 5 * host + 2 * hosts[0] + 4)
+
+
 async def test_a_new_message_works_like_any_other(gpu):
     x = await gpu.upload([1, 2, 3], "float32")
     assert list(await kernels.scaled_tile(x[::2], 2, by=10).numpy()) == [10, 30, 10, 30]
@@ -119,6 +143,7 @@ async def test_arguments_must_fit_the_declaration(gpu):
         {"inputs": {"x": "float*"}},
         {"inputs": {"x": "int4*"}},
         {"inputs": {"x": "float32*", "by": "float16"}},
+        {"inputs": {"x": ba.TensorMap("float", (4,))}},
         {"inputs": {"infer": "float32*"}},
     ],
     ids=str,

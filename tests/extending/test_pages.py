@@ -9,7 +9,15 @@ from tests.interop.support import import_cupy
 from tests.runtime.support import ROOT
 
 
-@pytest.mark.parametrize("page", ["extending.md", "interop.md", "pipelines.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param("barriers.md", marks=pytest.mark.tma),
+        "extending.md",
+        "interop.md",
+        "pipelines.md",
+    ],
+)
 async def test_the_examples_of_a_page(gpu, device, page):
     if device == "cuda":
         import_cupy()

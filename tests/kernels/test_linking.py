@@ -79,6 +79,20 @@ def test_maps_are_encoded_innermost_first_into_the_second_parameter(calls):
     assert read(ctypes.c_uint64, launch[9], 2)[1] == first[0]
 
 
+def test_an_im2col_map_has_its_corners_and_steps_innermost_first(calls):
+    builder, x, _ = builder_of((2, 9, 11, 16))
+    windows = builder.tensor_map(x, (40, 8), window=(3, 6), padding=(1, 2), stride=(4, 5))
+    builder.launch_source("", "k", [x, windows], grid=1)
+    linked(builder, 4096, 0)[0].linked.run()
+
+    (name, given), (_, launch) = calls
+    assert (name, given[8:10]) == ("cuTensorMapEncodeIm2col", (8, 40))
+    assert read(ctypes.c_int32, given[6], 2) == [-2, -1]
+    assert read(ctypes.c_int32, given[7], 2) == [-3, -1]
+    assert read(ctypes.c_uint32, given[10], 4) == [1, 5, 4, 1]
+    assert read(ctypes.c_uint64, launch[9], 2)[1] == given[0]
+
+
 def test_a_replay_encodes_only_the_maps_whose_address_varies(calls):
     builder, x, out = builder_of((8, 8))
     maps = [builder.tensor_map(one, (8, 8)) for one in (x, out)]

@@ -35,6 +35,13 @@ struct Reversed {
 
 }  // namespace detail
 
+// Where a tile has the byte that would lie at `offset` if the map had no swizzle.
+template <int Swizzle>
+constexpr unsigned swizzled(unsigned offset) {
+    static_assert(Swizzle == 32 || Swizzle == 64 || Swizzle == 128, "a swizzle has 32, 64 or 128 bytes");
+    return offset ^ offset / 128 % (Swizzle / 16) * 16;
+}
+
 // Fetches the map itself, so that the first copy need not wait for it.
 template <bool Supported = has_tma>
 void prefetch(const TensorMap& map) {
@@ -51,6 +58,33 @@ void load_tile(void* shared, const TensorMap& map, Barrier& barrier, Ints... coo
     detail::Reversed<sizeof...(Ints)> corner({int(coordinates)...});
     ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, shared, &map, corner.at,
                               reinterpret_cast<cuda::std::uint64_t*>(&barrier));
+}
+
+// Loads what one tap of a filter sees: a row for each of the map's pixels, of its channels.
+//
+// `start` is {image, the corner of the first window, first channel}, where a corner in the padding
+// is negative. The windows go on in row-major order, into later images. `tap` is a place in them.
+template <bool Supported = has_tma, int Rank>
+void load_im2col(void* shared, const TensorMap& map, Barrier& barrier, const int (&start)[Rank],
+                 const int (&tap)[Rank - 2]) {
+    static_assert(Supported, "load_im2col needs compute capability 9.0");
+    static_assert(3 <= Rank && Rank <= 5, "an im2col map has 3 to 5 dimensions");
+    int at[5] = {};
+    unsigned short offsets[3] = {};
+#pragma unroll
+    for (int i = 0; i < Rank; i++) at[i] = start[Rank - 1 - i];
+#pragma unroll
+    for (int i = 0; i < Rank - 2; i++) offsets[i] = tap[Rank - 3 - i];
+#define BARACUDA_IM2COL(RANK, AT, OFFSETS)                                                              \
+    asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" \
+                 " [%0], [%1, {" AT "}], [%2], {" OFFSETS "};"                                          \
+                 :: "r"(detail::shared_address(shared)), "l"(&map), "r"(barrier.address()),             \
+                    "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),                         \
+                    "h"(offsets[0]), "h"(offsets[1]), "h"(offsets[2]) : "memory")
+    if constexpr (Rank == 3) BARACUDA_IM2COL("3d", "%3, %4, %5", "%8");
+    if constexpr (Rank == 4) BARACUDA_IM2COL("4d", "%3, %4, %5, %6", "%8, %9");
+    if constexpr (Rank == 5) BARACUDA_IM2COL("5d", "%3, %4, %5, %6, %7", "%8, %9, %10");
+#undef BARACUDA_IM2COL
 }
 
 // Stores the part of a box that lies inside the tensor. No coordinate may be negative. Whoever
