@@ -130,6 +130,8 @@ class Fourier(NamedTuple):
     scale: float
     source: Signals
     target: Signals
+    shifts: tuple[tuple[int, int], ...]
+    """It runs once for each of these, with its source and its target moved by so many bytes."""
 
 
 Operation: TypeAlias = Literal["N", "T", "C"]

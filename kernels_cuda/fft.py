@@ -19,6 +19,8 @@ MAX_ELEMENTS = 2**30
 """Larger batches are cut up, because past 32 bits cuFFT takes only lengths with small factors."""
 MIN_CALLBACK_ELEMENTS = 2**24
 """Linking a callback takes long, so a smaller result is scaled in a pass of its own."""
+MAX_SLICES, MIN_SLICE_ELEMENTS = 64, 2**19
+"""A batch with two strides is taken a slice at a time, if that costs less than two copies."""
 
 
 class Pass(NamedTuple):
@@ -79,13 +81,14 @@ def _run(builder: Builder, one: Pass, given: Buffer, out: Buffer | None, scale: 
     )
     is_to_real = not dtypes.is_complex(result.dtype)
     fits = (source.layout.shape, source.dtype) == (wanted.shape, wanted.dtype)
-    if is_to_real or not fits or not _suits_library(source.layout, len(one.axes)):
+    rank, slices = len(one.axes), _slices(one)
+    if is_to_real or not fits or not _suits_library(_first(source.layout, slices), rank):
         source, scale = _fitted_copy(builder, source, wanted, scale), 1
     if is_to_real:  # cuFFT also overwrites this input.
         _make_hermitian(builder, source, one.points)
     out = out or builder.scratch(one.target.shape, one.target.dtype)
     target = final = out.view(result)
-    if not _suits_library(result, len(one.axes)):
+    if not _suits_library(_first(result, slices), rank):
         target = builder.scratch(result.shape, result.dtype)
     is_large = result.size >= MIN_CALLBACK_ELEMENTS and all(map(is_smooth, one.points))
     own_scale, scale = (scale, 1) if is_large and target is final else (1, scale)
@@ -93,6 +96,20 @@ def _run(builder: Builder, one: Pass, given: Buffer, out: Buffer | None, scale: 
     if scale != 1 or target is not final:
         _scaled_copy(builder, final, target, scale)
     return out
+
+
+def _slices(one: Pass) -> int:
+    """Into how many calls of one plan the batch's first dimension is cut."""
+    result, rank = one.axes_last(one.target), len(one.axes)
+    count = result.shape[0]
+    is_worth = result.ndim > rank and count <= min(MAX_SLICES, result.size // MIN_SLICE_ELEMENTS)
+    if not is_worth or one.source.dtype != result.dtype or _suits_library(result, rank):
+        return 1
+    return count if _suits_library(_first(result, count), rank) else 1
+
+
+def _first(layout: Layout, slices: int) -> Layout:
+    return layout.narrow(0, 0, layout.shape[0] // slices)
 
 
 def _suits_library(layout: Layout, rank: int) -> bool:
@@ -142,17 +159,17 @@ def _signals(buffer: Buffer, rank: int) -> Signals:
 
 
 def _call(builder: Builder, one: Pass, source: Buffer, target: Buffer, scale: float) -> None:
-    rank, points = len(one.axes), math.prod(one.points)
-    batch, ends = (
-        math.prod(source.layout.shape[:-rank]),
-        [_signals(x, rank) for x in (source, target)],
-    )
+    rank, points, slices = len(one.axes), math.prod(one.points), _slices(one)
+    batch = math.prod(source.layout.shape[:-rank]) // slices
+    ends = [_signals(x.view(_first(x.layout, slices)), rank) for x in (source, target)]
+    steps = [x.layout.strides[0] * x.dtype.itemsize for x in (source, target)]
+    shifts = tuple((i * steps[0], i * steps[1]) for i in range(slices))
     widest = max(points, *(end.distance for end in ends))
     step = max(MAX_ELEMENTS // widest // 2 * 2, 2)  # Even, to keep the alignment.
-    builder.flops += 5 * batch * points * points.bit_length()
+    builder.flops += 5 * slices * batch * points * points.bit_length()
     for first in range(0, batch, step):
-        moved = (end.skipping(first) for end in ends)
-        builder.add(Fourier(one.points, min(step, batch - first), one.inverse, scale, *moved))
+        count, sides = min(step, batch - first), [end.skipping(first) for end in ends]
+        builder.add(Fourier(one.points, count, one.inverse, scale, sides[0], sides[1], shifts))
 
 
 @planner.register

@@ -41,7 +41,9 @@ def _fourier(call: Fourier, linker: Linker) -> None:
     if size:
         linker.call("cufftSetWorkArea", plan, linker.workspace(size))
     direction = _INVERSE if call.inverse else _FORWARD
-    linker.call("cufftXtExec", plan, call.source.pointer, call.target.pointer, direction)
+    for shifts in call.shifts:
+        pointers = (end.pointer.moved(by) for end, by in zip(sides, shifts, strict=True))
+        linker.call("cufftXtExec", plan, *pointers, direction)
 
 
 def _add_callback(plan: int, call: Fourier, linker: Linker) -> None:

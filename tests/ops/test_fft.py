@@ -1,5 +1,7 @@
 """The cache of FFT plans, and the callback that scales a large result."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -52,3 +54,19 @@ async def test_a_large_result_is_scaled_alone_and_in_a_graph(gpu, name, dtype, n
     transform, expected = getattr(ops, name), getattr(np.fft, name)(block, norm=norm)
     for result in (transform(x, norm=norm), gpu.pipeline(lambda: transform(x, norm=norm) + 0)()):
         assert_allclose(await result[-1].numpy(), expected, atol=1e-5 * abs(expected).max())
+
+
+def test_a_large_transform_of_a_middle_axis_copies_nothing():
+    request = Ifft(Operand(Layout.dense((64, 1024, 1024), np.dtype("complex64")), 0), dim=1)
+    (call,) = planning.plan(request, request.infer()).calls
+    assert (call.batch, call.shifts[-1]) == (1024, (63 * 2**23, 63 * 2**23))
+
+
+@pytest.mark.asyncio(loop_scope="session")
+@pytest.mark.parametrize(("name", "n"), [("fft", None), ("ifft", None), ("fft", 1080)])
+async def test_large_slices_are_transformed_one_by_one(gpu, name, n):
+    signals = np.random.default_rng(0).standard_normal((5, 1024, 1026), "float32").view("complex64")
+    x, transform = (await gpu.upload(signals))[::-2], partial(getattr(ops, name), n=n, dim=1)
+    expected = getattr(np.fft, name)(signals[::-2], n, axis=1)
+    for result in (transform(x), gpu.pipeline(transform)(x)):
+        assert_allclose(await result.numpy(), expected, atol=1e-5 * abs(expected).max())
