@@ -264,4 +264,5 @@ rfft2 = _op(_messages.Rfft2)
 rfftn = _op(_messages.Rfftn)
 
 # attention
+decode_attention = _op(_messages.DecodeAttention)
 scaled_dot_product_attention = _op(_messages.ScaledDotProductAttention)

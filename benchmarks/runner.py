@@ -15,6 +15,7 @@ GROUPS = (
     "responsiveness",
     "bandwidth",
     "attention",
+    "decode",
     "blas",
     "solver",
     "fft",

@@ -11,6 +11,7 @@ from typing import Any
 from baracuda_actor import _lane
 from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers its twins
     attention,
+    attention_cache,
     blas,
     counting,
     elementwise,

@@ -3,6 +3,7 @@
 # isort: skip_file
 # fmt: off
 from baracuda_protocol.attention import ScaledDotProductAttention
+from baracuda_protocol.attention_cache import DecodeAttention
 from baracuda_protocol.blas import Geam, Gemm, Gemv, Ger, Linear, Matmul, ScaledMatmul, Syrk, Trsm
 from baracuda_protocol.blas_vectors import (
     Asum, Axpy, Copy, Dot, Iamax, Iamin, Nrm2, Rot, Scal, Swap,
@@ -72,11 +73,11 @@ __all__ = [
     "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
     "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
     "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "CountNonzero", "Cube", "Cummax", "Cummin",
-    "Cumprod", "Cumsum", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout", "Eig", "Eigh",
-    "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc", "Exp", "Exp2",
-    "Expm1", "Eye", "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "Floor", "FloorDivide", "Fma",
-    "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv",
-    "Geqrf", "Ger", "Glu", "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink", "Hardsigmoid",
+    "Cumprod", "Cumsum", "DecodeAttention", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout", "Eig",
+    "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc", "Exp",
+    "Exp2", "Expm1", "Eye", "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "Floor", "FloorDivide",
+    "Fma", "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather", "Ge", "Geam", "Geglu", "Gelu", "Gemm",
+    "Gemv", "Geqrf", "Ger", "Glu", "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink", "Hardsigmoid",
     "Hardswish", "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn",
     "Ifftshift", "Imag", "IndexAdd", "IndexSelect", "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2",
     "Irfftn", "Isfinite", "Isinf", "Isnan", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp",
