@@ -172,3 +172,16 @@ def test_a_process_exits_cleanly_with_memory_still_shared(device):
         kept = asyncio.run(main())
     """
     assert run_python(script, device).stderr == ""
+
+
+def test_a_process_exits_cleanly_while_pytorch_s_tensors_are_being_released(device):
+    script = """
+        import asyncio, sys, torch, baracuda_actor as ba
+
+        async def main(device):
+            async with ba.Service(device) as gpu:
+                return [await gpu.from_dlpack(torch.ones(2**16, device=device)) for _ in range(999)]
+
+        asyncio.run(main(sys.argv[1]))
+    """
+    assert "terminate" not in run_python(script, device).stderr

@@ -147,6 +147,7 @@ TestDlpack = taken_from(
     test_an_import_lives_for_its_queued_work_and_no_longer=COPIES,
     test_memory_returns_when_the_consumer_lets_go=COPIES,
     test_a_process_exits_cleanly_with_memory_still_shared=NO_SERVICE,
+    test_a_process_exits_cleanly_while_pytorch_s_tensors_are_being_released=NO_SERVICE,
 )
 TestTracing = taken_from(test_tracing)
 TestState = taken_from(test_state, test_a_read_only_array_is_not_written=COPIES)
