@@ -176,23 +176,28 @@ struct Count {
     }
 };
 
-// A warp takes one digit of one row, and each lane a run of spans. Latency is the limit.
+// A block takes a sector's worth of one row's digits, and each thread a run of spans. Latency is
+// the limit.
 template <class Place>
 struct Offsets {
-    static constexpr int threads = 256;
+    static constexpr int threads = 256, digits = 8, runs = threads / digits;
     using Params = Tables;
 
     static void run(const Params& p) {
-        int64 warp = int64(blockIdx.x) * (threads / 32) + threadIdx.x / 32;
-        int64 start = warp / radix * p.spans * radix + warp % radix;
+        __shared__ Place sums[runs][digits];
+        int run = threadIdx.x / digits, own = threadIdx.x % digits;
+        int64 counter = int64(blockIdx.x) * digits + own, start = counter / radix * p.spans * radix + counter % radix;
         const Place* __restrict__ counts = global<Place>(p.in_span) + start;
         Place* __restrict__ before = global<Place>(p.before_span) + start;
-        int each = (p.spans + 31) / 32, first = threadIdx.x % 32 * each, end = min(first + each, int(p.spans));
-        Place own = 0;
-#pragma unroll 8
-        for (int span = first; span < end; span++) own += counts[span * radix];
-        Place through = sum_through_lane(own), sum = through - own;
-        if (threadIdx.x % 32 == 31) global<Place>(p.in_row)[warp] = through;
+        int each = (p.spans + runs - 1) / runs, first = run * each, end = min(first + each, int(p.spans));
+        Place in_run = 0, sum = 0;
+#pragma unroll 16
+        for (int span = first; span < end; span++) in_run += counts[span * radix];
+        sums[run][own] = in_run;
+        __syncthreads();
+#pragma unroll
+        for (int other = 0; other < runs; other++) sum += other < run ? sums[other][own] : 0;
+        if (run == runs - 1) global<Place>(p.in_row)[counter] = sum + in_run;
 #pragma unroll 8
         for (int span = first; span < end; span++) {
             before[span * radix] = sum;
