@@ -11,8 +11,6 @@ from tests.ops.inputs import INF, NAN
 from tests.ops.oracle import assert_same
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
-attention = ops.scaled_dot_product_attention
-attention_kernels = pytest.mark.parametrize("dtype", ["float16", "float32"])
 
 
 def normal(*shape):
@@ -126,35 +124,3 @@ async def test_a_transform_twice_on_one_input(gpu, name):
     x, expected = await gpu.upload(signal), getattr(np.fft, name)(signal)
     for result in [getattr(ops, name)(x) for _ in range(2)]:
         assert_allclose(await result.numpy(), expected, atol=1e-5 * abs(expected).max())
-
-
-@attention_kernels
-async def test_a_fully_masked_row_gives_zeros(gpu, dtype):
-    x, seen = await gpu.upload(normal(19, 64), dtype), np.ones((19, 19), bool)
-    seen[4] = False
-    output = await attention(x, x, x, await gpu.upload(seen)).numpy()
-    assert [row for row in range(19) if not output[row].any()] == [4]
-    assert np.isfinite(output).all()
-
-
-@attention_kernels
-async def test_nan_past_kv_lengths_has_no_effect(gpu, dtype):
-    query, cache = await gpu.upload(normal(3, 2, 19, 64), dtype), normal(3, 2, 300, 64)
-    lengths, spoiled = [111, 1, 256], cache.copy()
-    for sequence, length in zip(spoiled, lengths, strict=True):
-        sequence[:, length:] = NAN
-    limits, outputs = await gpu.upload(lengths, "int32"), []
-    for array in (cache, spoiled):
-        x = await gpu.upload(array, dtype)
-        outputs.append(await attention(query, x, x, kv_lengths=limits).numpy())
-    assert np.isfinite(outputs[1]).all()
-    assert_array_equal(*outputs)
-
-
-@attention_kernels
-@pytest.mark.parametrize(("align", "means"), [("bottom_right", [2, 2.5]), ("top_left", [1, 1.5])])
-async def test_causal_alignment(gpu, dtype, align, means):
-    values = await gpu.upload(np.tile([[1], [2], [3], [4]], 64), dtype)
-    query = gpu.zeros(2, 64, dtype=dtype)
-    output = attention(query, values, values, is_causal=True, causal_align=align)
-    assert_allclose((await output.numpy()).T, [means] * 64, rtol=4 * np.finfo(dtype).eps)

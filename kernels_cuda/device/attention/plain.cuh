@@ -80,9 +80,10 @@ struct PlainAttention {
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 Score peak = -infinity<Score>();
+                auto outlook = mine.outlook(own_row(i), start + own_column(0));
 #pragma unroll
                 for (int j = 0; j < 4; j++) {
-                    scores[i][j] = mine.adjust(scores[i][j], own_row(i), start + own_column(j));
+                    scores[i][j] = outlook.adjust(scores[i][j], 16 * j);
                     peak = fmax(peak, scores[i][j]);
                 }
                 Score shrink = exp(softmaxes[i].raise(fold_lanes<16>(peak, Larger{})));

@@ -1,4 +1,4 @@
-// What both attention kernels are given, and which keys each query sees.
+// What the attention kernels are given, and which keys each query sees.
 #pragma once
 
 #include "../memory.cuh"
@@ -28,25 +28,69 @@ struct Problem {
     int64 output, lse, status;
 };
 
-// One block's share of the problem: up to `Queries` queries of one head.
-template <class T, class Mask, int Rank, int Queries>
-struct Share {
+// What one query makes of a run of keys, which are counted from its start.
+template <class Mask, class Score>
+struct Outlook {
+    int low, high;
+    Score scale, slope, ahead;  // The last is how far the run starts past the query.
+    const Mask* mask;
+    int64 step;
+
+    bool sees(int key) const { return low <= key && key < high; }
+
+    // A product of the query and a key, scaled and with every bias and mask applied.
+    Score adjust(Score product, int key) const {
+        Mask entry = Mask();
+        if constexpr (!same<Mask, NoMask>)
+            if (sees(key)) entry = mask[key * step];
+        return sees(key) ? biased(product, key, entry) : -infinity<Score>();
+    }
+
+    // The same for a key that it sees, given the mask's entry.
+    Score biased(Score product, int key, Mask entry) const {
+        Score score = product * scale + slope * (ahead + key);
+        if constexpr (same<Mask, NoMask>) return score;
+        else if constexpr (same<Mask, bool>) return entry ? score : -infinity<Score>();
+        else return score + convert<Score>(entry);
+    }
+
+    Pack<Mask, 2> pair(int key) const {
+        if constexpr (same<Mask, NoMask>) return {};
+        else return load<Mask, 2>(int64(mask), key);
+    }
+};
+
+// Some queries of one head. It is plain data, which one thread can work out for the rest.
+template <class Mask, class Score>
+struct Queries {
+    const Mask* mask;
+    Score slope;
+    int64 first_output;  // The output row of the first query.
+    int first, count;
+    int position;    // Where the first of them stands among the keys.
+    int begin, end;  // The keys that any of them sees.
+};
+
+// One block's share of the problem: a tile of up to `Rows` queries.
+template <class T, class Mask, int Rank, int Rows>
+struct Share : Queries<Mask, Wide<T>> {
     using Score = Wide<T>;
+    using Base = Queries<Mask, Score>;
+    using Base::begin, Base::count, Base::end, Base::first, Base::first_output, Base::mask, Base::position, Base::slope;
 
     const Problem<Rank>& p;
     const T *query, *key, *value;
-    const Mask* mask;
-    Score slope = 0;
-    int64 first_output;  // The output row of the first query.
-    int first, count;    // The queries.
-    int position;        // Where the first of them stands among the keys.
-    int begin, end;      // The keys that any of them sees.
 
-    Share(const Problem<Rank>& p, uint32 block) : p(p) {
-        uint32 tiles = (uint32(p.queries) + Queries - 1) / Queries, matrix = block / tiles;
-        // Under a causal mask the last queries have the most work, so they start first.
-        first = (tiles - 1 - block % tiles) * Queries;
-        count = min(int(p.queries) - first, Queries);
+    static uint32 tiles(const Problem<Rank>& p) { return (uint32(p.queries) + Rows - 1) / Rows; }
+
+    Share(const Problem<Rank>& p, const Base& queries) : Base(queries), p(p) {}
+
+    // Under a causal mask the last queries have the most work, so they start first.
+    Share(const Problem<Rank>& p, uint32 block) : Share(p, block / tiles(p), tiles(p) - 1 - block % tiles(p)) {}
+
+    Share(const Problem<Rank>& p, uint32 matrix, uint32 tile) : p(p) {
+        first = tile * Rows;
+        count = min(int(p.queries) - first, Rows);
         first_output = matrix * p.queries + first;
         Site<Rank, int64> sequence(matrix / uint32(p.heads), p.outer);
         int head = matrix % uint32(p.heads);
@@ -54,7 +98,7 @@ struct Share {
         key = p.key.template find<T>(sequence, head);
         value = p.value.template find<T>(sequence, head);
         if constexpr (!same<Mask, NoMask>) mask = p.mask.template find<Mask>(sequence, head) + first * p.mask.row;
-        if (p.slopes.base) slope = *p.slopes.template find<Score>(sequence, head);
+        slope = p.slopes.base ? *p.slopes.template find<Score>(sequence, head) : 0;
         int keys = p.lengths.base ? length_of(sequence, head) : p.keys;
         position = first + (p.bottom_right ? keys - int(p.queries) : 0);
         begin = max(position - int(p.before), 0);
@@ -71,26 +115,27 @@ struct Share {
 
     // Whether every query sees all of these keys, the mask aside.
     bool sees_all(int start, int keys) const {
-        return start + keys <= end && start + keys - 1 <= position + int(p.after) &&
-               start >= position + count - 1 - int(p.before);
+        return start >= max(position + count - 1 - int(p.before), 0) &&
+               start + keys <= min(position + 1 + int(p.after), end);
     }
 
-    bool sees(int row, int column) const {
-        int ahead = column - position - row;
-        return column < end && ahead <= int(p.after) && -ahead <= int(p.before);
+    // Whether each row of the mask, from there on, can be read two entries at a time.
+    bool has_aligned_pairs(int start) const {
+        if constexpr (same<Mask, NoMask>) return true;
+        else return p.mask.column == 1 && p.mask.row % 2 == 0 && uint64(mask + start) % (2 * sizeof(Mask)) == 0;
     }
 
-    // A product of a query and a key, scaled and with every bias and mask applied.
-    Score adjust(Score product, int row, int column) const {
-        if (row >= count || !sees(row, column)) return -infinity<Score>();
-        Score score = product * Score(p.scale) + slope * (column - position - row);
-        if constexpr (same<Mask, NoMask>) {
-            return score;
-        } else {
-            Mask entry = mask[row * p.mask.row + column * p.mask.column];
-            if constexpr (same<Mask, bool>) return entry ? score : -infinity<Score>();
-            else return score + convert<Score>(entry);
+    // A row past the last query repeats it.
+    Outlook<Mask, Score> outlook(int row, int start) const {
+        row = min(row, count - 1);
+        int own = position + row;
+        int low = max(own - int(p.before), 0), high = min(own + 1 + int(p.after), end);
+        const Mask* line = nullptr;
+        if constexpr (!same<Mask, NoMask>) {
+            line = mask + row * p.mask.row + start * p.mask.column;
+            __builtin_assume(__isGlobal(line));
         }
+        return {low - start, high - start, Score(p.scale), slope, Score(start - own), line, p.mask.column};
     }
 };
 

@@ -3,6 +3,8 @@
 Each dtype, head size and set of options is a slow compile, so most samples vary only the rest.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from pydantic import ValidationError
@@ -12,7 +14,7 @@ from baracuda_actor import IndexOutOfRangeError
 from tests.ops.inputs import FLOATS, INF, NAN, Input, given, spread
 from tests.ops.rows import Op, call
 
-# One dtype for the tensor-core kernel and one for the plain one.
+# One dtype for the tensor-core kernels and one for the plain one.
 KERNELS = ("float16", "float32")
 BOTTOM_RIGHT = {"is_causal": True, "causal_align": "bottom_right"}
 
@@ -123,6 +125,36 @@ def everything(dtype):
     )
 
 
+def drifting(rng, shape, dtype):
+    """Scores that swing widely along the keys, so that a row's peak rises from either end."""
+    return 0.3 * rng.standard_normal(shape) + 2 * np.sin(np.arange(shape[-2]) / 150)[:, None]
+
+
+def long_sequences():
+    """Hopper's kernel takes these."""
+    long = partial(attend, "float16", 200, 300)
+    yield from (long(size, (2,)) for size in (8, 19, 80, 256))
+    yield from (long(size, (2,), value_size=other) for size, other in [(192, 128), (64, 21)])
+    yield from (long(layout=x) for x in ("heads_inside", "padded", "offset", "transposed"))
+    yield from (long(kv_batch=batch) for batch in [(1, 3), (2, 1), ()])
+    yield long(batch=(1, 3), kv_batch=(2, 1))
+    yield long(batch=(2, 6), kv_batch=(2, 2), enable_gqa=True, is_causal=True)
+    yield long(return_lse=True, window=(150, 20))
+    yield long(alibi_slopes=given([0.5, 0.1, 0.01]), **BOTTOM_RIGHT)
+    yield long(scale=-0.2)
+    yield long(attn_mask=Input((2, 1, 1, 300), "float16", padding))
+    yield from (long(attn_mask=Input((3, 200, 300), x, with_holes)) for x in ("bool", "float16"))
+    yield attend("float16", 989, 130, batch=(2,), return_lse=True, **BOTTOM_RIGHT)
+    yield long(batch=(5, 2), kv_lengths=given([300, 0, 1, 111, 128], "int32"), **BOTTOM_RIGHT)
+    yield long(kv_lengths=given([5, 301], "int32")).raises("holds 301", IndexOutOfRangeError)
+    swinging = [Input((2, length, 64), "float16", drifting) for length in (200, 989, 989)]
+    yield call(*swinging, return_lse=True)
+    # There are more tiles than multiprocessors, so each block takes several.
+    yield long(8, (3, 50))
+    yield attend("float16", 200, 130, 8, (3, 50), **BOTTOM_RIGHT)
+    yield attend("float16", 130, 130, 80, (75,), is_causal=True)
+
+
 def not_a_number(dtype):
     """NaN in one query spoils that row alone."""
 
@@ -155,6 +187,7 @@ def mistakes():
 
 def samples():
     yield from head_sizes()
+    yield from long_sequences()
     for dtype in KERNELS:
         for group in (shapes, masks, positions, extras):
             yield from group(dtype)
