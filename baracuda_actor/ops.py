@@ -264,5 +264,8 @@ rfft2 = _op(_messages.Rfft2)
 rfftn = _op(_messages.Rfftn)
 
 # attention
+alibi = _op(_messages.Alibi)
 decode_attention = _op(_messages.DecodeAttention)
+kv_cache_append = _op(_messages.KvCacheAppend)
+rope = _op(_messages.Rope)
 scaled_dot_product_attention = _op(_messages.ScaledDotProductAttention)

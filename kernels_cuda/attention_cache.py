@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from baracuda_protocol import DecodeAttention, dtypes
+from baracuda_protocol import DecodeAttention, KvCacheAppend, dtypes
 from baracuda_protocol.attention_cache import Cached
 from baracuda_protocol.dtypes import DType
+from baracuda_protocol.layout import ALIGNMENT, Layout
 from baracuda_protocol.operand import Operand
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import ceil_div, is_packable, power_of_two_above
+from kernels_cuda.geometry import ceil_div, index_type, is_packable, power_of_two_above
 from kernels_cuda.kernel import template
-from kernels_cuda.map import dense_copy
+from kernels_cuda.map import bits_dtype, dense_copy
 from kernels_cuda.plan import Buffer, Builder, planner
 
 BLOCKS = 264
@@ -26,6 +27,7 @@ WARPS = 4
 """In a block, at a head size of 128. Other sizes keep its shared memory the same."""
 PLAIN_WARPS = 8
 PLAIN_COLUMNS = 128
+APPEND_THREADS = 256
 
 
 class _Attender(NamedTuple):
@@ -54,7 +56,7 @@ def _decode(request: DecodeAttention, builder: Builder) -> None:
     destination = _destination(builder, slots if budget else 0)
 
     words: list[Word] = [sequences, kv_heads, heads // kv_heads, request.capacity(), depth]
-    words += [budget, MIN_KEYS, float(request.score_scale()), *_heads(query, key, value)]
+    words += [budget, MIN_KEYS, float(request.score_scale()), *heads_words(query, key, value)]
     words += [*_per_sequence(builder, request.lengths), *_page_table(builder, request)]
     builder.launch(
         [attender.header],
@@ -121,7 +123,47 @@ def _destination(builder: Builder, slots: int) -> list[Word]:
     return [*words, builder.scratch((sequences, 2), "int32").pointer]
 
 
-def _heads(*buffers: Buffer) -> list[Word]:
+@planner.register
+def _append(request: KvCacheAppend, builder: Builder) -> None:
+    buffers = [builder.tensor(tensor) for tensor in request.tensors()[:4]]
+    if request.page_table is not None:
+        # A source that is laid out as a cache may be that, whose pages the table then moves.
+        caches = [cache.layout for cache in buffers[:2]]
+        buffers[2:] = [dense_copy(builder, x) if x.layout in caches else x for x in buffers[2:]]
+    (*rows, depth), value_depth = request.key.shape, request.value.shape[-1]
+    size = request.key.dtype.itemsize
+    width = ALIGNMENT // size
+    if not all(x.layout.shape[-1] % width == 0 and is_packable(x.layout, width) for x in buffers):
+        width = 1
+    packs = Layout.dense((*rows, max(depth, value_depth) // width), request.key.dtype)
+    words = [*_checked_room(builder, request), packs.size, *packs.shape, depth, value_depth]
+    builder.launch(
+        ["decode/append.cuh"],
+        template("Append", bits_dtype(size), width, _entry_type(request), index_type(packs)),
+        [*words, *heads_words(*buffers)],
+        blocks=max(ceil_div(packs.size, APPEND_THREADS), 1),
+        threads=APPEND_THREADS,
+    )
+
+
+def _checked_room(builder: Builder, request: KvCacheAppend) -> list[Word]:
+    """The words of a `Room`. If it has more to check than a block has threads, a launch does so."""
+    sequences, _, tokens, _ = request.key.shape
+    is_paged = request.page_table is not None and tokens > 0
+    pages = ceil_div(tokens - 1, request.key_cache.shape[2]) + 1 if is_paged else 1
+    words: list[Word] = [sequences, tokens, pages, request.capacity()]
+    words += [*_per_sequence(builder, request.offsets), *_page_table(builder, request)]
+    words += [builder.status()]
+    if sequences * pages <= APPEND_THREADS:
+        return [*words, 0]
+    words += [builder.scratch((), "int32").pointer]
+    struct = template("CheckRoom", _entry_type(request))
+    builder.launch(["decode/append.cuh"], struct, words, blocks=1, threads=APPEND_THREADS)
+    return words
+
+
+def heads_words(*buffers: Buffer) -> list[Word]:
+    """A `Heads` for each."""
     words: list[Word] = []
     for buffer in buffers:
         words += [buffer.pointer, *buffer.layout.strides]

@@ -7,6 +7,7 @@ from baracuda_protocol.layout import Layout
 from kernels_cuda import (  # noqa: F401 - importing a family registers its planners
     attention,
     attention_cache,
+    attention_positions,
     blas,
     blas_scaled,
     blas_vectors,

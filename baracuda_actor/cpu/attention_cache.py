@@ -5,7 +5,7 @@ import numpy as np
 from baracuda_actor.cpu.arrays import values, widened
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
-from baracuda_protocol import DecodeAttention
+from baracuda_protocol import DecodeAttention, KvCacheAppend
 from baracuda_protocol.attention_cache import Cached
 from baracuda_protocol.operand import Operand
 
@@ -47,3 +47,15 @@ def _decode(request: DecodeAttention) -> Array:
         total = weights.sum(-1, keepdims=True)
         output[sequences] = weights @ value / np.where(total == 0, 1, total)
     return output.reshape(*query.shape[:-1], -1)
+
+
+@twin.register
+def _append(request: KvCacheAppend) -> tuple[Array, Array]:
+    """It writes to the caches themselves, and NumPy then skips storing each onto itself."""
+    sequences, _, tokens, _ = request.key.shape
+    offsets = _counts(request, request.offsets, request.capacity() - tokens)
+    places = _places(request, np.arange(sequences)[:, None], offsets[:, None] + np.arange(tokens))
+    keys, cached_values = values(request.key_cache), values(request.value_cache)
+    new = [values(tensor).swapaxes(1, 2).copy() for tensor in (request.key, request.value)]
+    keys[places], cached_values[places] = new
+    return keys, cached_values

@@ -12,6 +12,7 @@ from baracuda_actor import _lane
 from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers its twins
     attention,
     attention_cache,
+    attention_positions,
     blas,
     counting,
     elementwise,
@@ -57,12 +58,12 @@ class CpuBackend:
         tensors, names, compute = request.tensors(), request.scalar_names(), runner_of(request)
 
         def run(pointers: tuple[int, ...], scalars: list[Any]) -> None:
-            targets = pointers[:1] if request.in_place else pointers[len(tensors) :]
+            targets = pointers[: len(results)] if request.in_place else pointers[len(tensors) :]
             bound = request.over([x.over(at) for x, at in zip(tensors, pointers, strict=False)])
             vars(bound).update(zip(names, scalars, strict=True))
             compute(bound, [*map(Operand, results, targets)])
 
-        return lambda lane: _lane.Program(request, run, blocks=True, writes=request.in_place)
+        return lambda lane: _lane.Program(request, run, blocks=True, writes=request.writes())
 
     def graph_program(self, run: Run, lane: int) -> _lane.Program:
         return graph_program(run)

@@ -37,8 +37,7 @@ def graph_program(run: Run) -> Program:
             request = node.request.over(tensors)
             if isinstance(request, Parameter):
                 request = request.rebind([], [as_number(numbers[request.position])])
-            compute(
-                request, [one.over(addresses[one.handle]) for one in node.results] or tensors[:1]
-            )
+            results = [one.over(addresses[one.handle]) for one in node.results]
+            compute(request, results or tensors[: request.writes()])
 
     return Program(run, execute, blocks=True, writes=len(run.state))

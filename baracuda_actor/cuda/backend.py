@@ -129,7 +129,7 @@ class CudaBackend:
                 cost=_cost(plan),
                 blocks=plan.may_wait(),
                 checked=plan.checked,
-                writes=request.in_place,
+                writes=request.writes(),
             )
 
         return program

@@ -130,7 +130,7 @@ def _box(name: str, node: Node, kernels: list[str], writers: dict[int, str]) -> 
     yield f"{name} [label={_quoted(label)}];"
     sources = dict.fromkeys(writers[x.handle] for x in node.reads() if x.handle in writers)
     yield from (f"{source} -> {name};" for source in sources)
-    writers |= {x.handle: name for x in (*node.results, node.target()) if x}
+    writers |= {x.handle: name for x in (*node.results, *node.targets())}
 
 
 def _quoted(text: str) -> str:

@@ -28,8 +28,9 @@ class Node(NamedTuple):
     def reads(self) -> list[Operand]:
         return [*self.request.tensors(), *filter(None, (self.status, self.guard))]
 
-    def target(self) -> Operand | None:
-        return self.request.tensors()[0] if self.request.in_place else None
+    def targets(self) -> list[Operand]:
+        """What it writes in place."""
+        return self.request.tensors()[: self.request.writes()]
 
     def renamed(self, names: Mapping[int, int]) -> "Node":
         if not any(one.handle in names for one in (*self.request.tensors(), *self.results)):
@@ -53,8 +54,8 @@ class Graph(NamedTuple):
     def state(self) -> list[int]:
         """The arguments and weights that it writes."""
         outside = {argument.handle for argument in self.arguments} | self.weights.keys()
-        targets = (node.target() for node in self.nodes)
-        return list(dict.fromkeys(x.handle for x in targets if x and x.handle in outside))
+        targets = (x for node in self.nodes for x in node.targets())
+        return list(dict.fromkeys(x.handle for x in targets if x.handle in outside))
 
     def result_layouts(self) -> list[Layout]:
         """A call's results are always new, and row-major."""
@@ -80,7 +81,7 @@ class Uses:
         for index, node in enumerate(graph.nodes):
             for operand in node.reads():
                 self.readers[operand.handle].append(index)
-            if target := node.target():
+            for target in node.targets():
                 self._writers[target.handle].append(index)
 
     def is_written(self, operand: Operand) -> bool:

@@ -15,7 +15,8 @@ def operands_of(node: Node) -> list[Operand]:
 def plan_of(node: Node, is_hopper: bool = False) -> Plan:
     tensors = node.request.tensors()
     outline = node.request.over(one.over(slot) for slot, one in enumerate(tensors))
-    plan = planning.plan(outline, [one.layout for one in node.results or tensors[:1]], is_hopper)
+    layouts = [one.layout for one in node.results or node.targets()]
+    plan = planning.plan(outline, layouts, is_hopper)
     if node.guard is None:
         return plan
     return status.guarded(plan, Pointer(len(tensors) + len(node.results)), node.guard.layout.size)

@@ -86,7 +86,7 @@ def schedule(graph: Graph, *, captures: bool = True) -> Schedule:
     for index, node in enumerate(graph.nodes):
         reads = node.reads()
         # A guard must see every check before it, which is the order that a write would have.
-        changed = [one.handle for one in (node.target(), node.guard) if one]
+        changed = [one.handle for one in (*node.targets(), node.guard) if one]
         after = {writer[one.handle] for one in reads if one.handle in writer}
         after.update(*(readers.pop(storage, ()) for storage in changed))
         size = sum(one.layout.nbytes for one in (*reads, *node.results))

@@ -130,5 +130,5 @@ def _reporting(graph: Graph) -> list[Node]:
     So it starts by assigning that tensor to itself, which costs nothing.
     """
     first = [] if graph.outputs else graph.state()[:1]
-    targets = (x for node in graph.nodes if (x := node.target()) and x.handle in first)
+    targets = (x for node in graph.nodes for x in node.targets() if x.handle in first)
     return [Node(Assign(x, x), ()) for x in itertools.islice(targets, 1)]

@@ -119,7 +119,7 @@ class Tracer:
         recorded = request.over(map(self._operand, request.tensors()))
         results = [self._new(layout) for layout in layouts]
         self._nodes.append(Node(recorded, tuple(map(self._operand, results))))
-        return request.tensors()[0] if request.in_place else request.pack(results)
+        return request.pack(results or request.tensors()[: request.writes()])
 
     def _write(self, request: Request) -> Any:
         copies = {name: self.submit(Clone(x)) for name, x in overwritten_sources(request).items()}

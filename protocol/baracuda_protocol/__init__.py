@@ -3,7 +3,8 @@
 # isort: skip_file
 # fmt: off
 from baracuda_protocol.attention import ScaledDotProductAttention
-from baracuda_protocol.attention_cache import DecodeAttention
+from baracuda_protocol.attention_cache import DecodeAttention, KvCacheAppend
+from baracuda_protocol.attention_positions import Alibi, Rope
 from baracuda_protocol.blas import Geam, Gemm, Gemv, Ger, Linear, Matmul, ScaledMatmul, Syrk, Trsm
 from baracuda_protocol.blas_vectors import (
     Asum, Axpy, Copy, Dot, Iamax, Iamin, Nrm2, Rot, Scal, Swap,
@@ -67,9 +68,9 @@ from baracuda_protocol.views import (
 )
 
 __all__ = [
-    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "All", "Amax", "Amin", "Angle",
-    "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort", "Asin", "Asinh", "Asum",
-    "Atan", "Atan2", "Atanh", "Axpy", "BatchNorm", "Bernoulli", "Bincount", "BitwiseAnd",
+    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Alibi", "All", "Amax", "Amin",
+    "Angle", "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort", "Asin", "Asinh",
+    "Asum", "Atan", "Atan2", "Atanh", "Axpy", "BatchNorm", "Bernoulli", "Bincount", "BitwiseAnd",
     "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
     "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
     "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "CountNonzero", "Cube", "Cummax", "Cummin",
@@ -80,19 +81,20 @@ __all__ = [
     "Gemv", "Geqrf", "Ger", "Glu", "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink", "Hardsigmoid",
     "Hardswish", "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn",
     "Ifftshift", "Imag", "IndexAdd", "IndexSelect", "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2",
-    "Irfftn", "Isfinite", "Isinf", "Isnan", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp",
-    "Lgamma", "Linear", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax", "Logcumsumexp",
-    "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp", "Lstsq", "Lt",
-    "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean", "Minimum", "Mish", "Mul",
-    "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand",
-    "Ormqr", "Pad", "Permute", "Pow", "Prelu", "Prod", "Qr", "Rand", "Randn", "Real", "Reciprocal",
-    "ReduceTo", "Reglu", "Relu", "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft",
-    "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar",
-    "ScaledDotProductAttention", "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted",
-    "SegmentReduce", "Selu", "Sigmoid", "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet",
-    "Softmax", "Softplus", "Softshrink", "Softsign", "Solve", "SolveTriangular", "Sort",
-    "Sparsemax", "Split", "Sqrt", "Square", "Squeeze", "Stack", "Std", "Step", "Sub", "Sum", "Svd",
-    "SvdTruncated", "Svdvals", "Swap", "Swiglu", "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold",
-    "Topk", "Trace", "Transpose", "Tril", "Triu", "Trsm", "Trunc", "UniqueConsecutive", "Unsqueeze",
-    "Var", "VectorNorm", "Where", "WriteSlice", "Zeros", "message",
+    "Irfftn", "Isfinite", "Isinf", "Isnan", "KvCacheAppend", "LayerNorm", "Layout", "Le",
+    "LeakyRelu", "Lerp", "Lgamma", "Linear", "Linspace", "Log", "Log1p", "Log2", "Log10",
+    "LogSoftmax", "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit",
+    "Logsumexp", "Lstsq", "Lt", "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum", "Mean",
+    "Minimum", "Mish", "Mul", "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize", "Nrm2",
+    "OneHot", "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Prelu", "Prod", "Qr", "Rand",
+    "Randn", "Real", "Reciprocal", "ReduceTo", "Reglu", "Relu", "Relu6", "Remainder", "Repeat",
+    "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rope", "Rot", "Round",
+    "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention", "ScaledMatmul",
+    "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid", "Sign", "Silu",
+    "Sin", "Sinh", "SlidingWindow", "Slogdet", "Softmax", "Softplus", "Softshrink", "Softsign",
+    "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Square", "Squeeze", "Stack",
+    "Std", "Step", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap", "Swiglu", "Syrk", "Tan",
+    "Tanh", "Tanhshrink", "Threshold", "Topk", "Trace", "Transpose", "Tril", "Triu", "Trsm",
+    "Trunc", "UniqueConsecutive", "Unsqueeze", "Var", "VectorNorm", "Where", "WriteSlice", "Zeros",
+    "message",
 ]

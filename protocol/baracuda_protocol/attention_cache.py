@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from baracuda_protocol import dtypes
 from baracuda_protocol.attention import MAX_LENGTH
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
+from baracuda_protocol.in_place import check_writable
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.request import MultiResult, Request, message, shared_dtype
 
 
 class Cached(Request):
@@ -101,4 +102,47 @@ class DecodeAttention(Cached):
     def count_error(self, count: int) -> IndexOutOfRangeError:
         return IndexOutOfRangeError(
             f"decode_attention: lengths holds {count}, but the cache holds {self.capacity()} tokens"
+        )
+
+
+@message
+class KvCacheAppend(Cached, MultiResult):
+    """Writes the `T` tokens of sequence `b` into both caches from `offsets[b]` on, and gives both.
+
+    `key` and `value` are `(B, Hkv, T, D)`. The caches and `page_table` are as `decode_attention`
+    takes them. If any token would not fit, or its page does not exist, nothing is written.
+    """
+
+    in_place = True
+    destinations = 2
+    key_cache: Operand
+    value_cache: Operand
+    key: Operand
+    value: Operand
+    offsets: Operand
+    page_table: Operand | None = None
+
+    def infer(self) -> Sequence[Layout]:
+        caches = {"key_cache": self.key_cache, "value_cache": self.value_cache}
+        shared_dtype(dtypes.FLOATS, **caches, key=self.key, value=self.value)
+        if self.key.ndim != 4:
+            raise InvalidRequestError(f"key has shape {self.key.shape}, not (B, Hkv, T, D)")
+        sequences, _, tokens, _ = self.key.shape
+        self.check_caches(sequences, "offsets", self.offsets)
+        for name, new, cache in zip(
+            ("key", "value"), (self.key, self.value), caches.values(), strict=True
+        ):
+            if new.shape != (wanted := (sequences, cache.shape[1], tokens, cache.shape[3])):
+                raise InvalidRequestError(f"{name} has shape {new.shape}, not {wanted}")
+            check_writable(cache.layout)
+        if tokens > self.capacity():
+            raise self.count_error(0)
+        if self.key.layout.size and not self.key_cache.shape[0]:
+            raise IndexOutOfRangeError("the caches have no pages")
+        return [cache.layout for cache in caches.values()]
+
+    def count_error(self, count: int) -> IndexOutOfRangeError:
+        return IndexOutOfRangeError(
+            f"kv_cache_append: {self.key.shape[2]} tokens from offset {count} do not fit in a "
+            f"cache of {self.capacity()}"
         )

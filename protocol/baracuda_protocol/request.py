@@ -28,7 +28,7 @@ class Request:
     in_place: ClassVar[bool] = False
     """Whether the op writes to its first tensor, and returns that."""
     destinations: ClassVar[int] = 1
-    """A composite in place may write, and return, its first two."""
+    """An op in place may write, and return, its first two."""
     per_call: ClassVar[frozenset[str]] = frozenset()
     """The fields whose numbers are not part of the plan."""
 

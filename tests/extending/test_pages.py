@@ -12,6 +12,7 @@ from tests.runtime.support import ROOT
 @pytest.mark.parametrize(
     "page",
     [
+        "attention.md",
         pytest.param("barriers.md", marks=pytest.mark.tma),
         "extending.md",
         "interop.md",

@@ -132,3 +132,29 @@ async def test_selecting_from_more_tiles_than_one_round_sums(gpu):
     array = (np.random.default_rng(0).integers(0, 64, 2**26 + 20_011, np.int8) == 0).view(np.int8)
     (indices,) = await ops.nonzero(await gpu.upload(array), as_tuple=True)
     assert_array_equal(await indices.numpy(), np.flatnonzero(array))
+
+
+async def test_the_end_of_a_cache(gpu):
+    cache = gpu.zeros((2, ROWS // 2 + 1, 8, 128), dtype="bfloat16")
+    caches = [ops.transpose(half[None], 1, 2) for half in (cache[0], cache[1])]
+    tokens = cache.shape[1]
+    key = gpu.ones((1, 8, 1, 128), dtype="bfloat16")
+    ops.kv_cache_append(*caches, key, 3 * key, gpu.full((1,), tokens - 1, dtype="int32"))
+    assert_array_equal(await cache[:, -2:, -1, -1].numpy(), [[0, 1], [0, 3]])
+    # Against the last key's score of 128, all the others together weigh nothing.
+    pool = ops.transpose(cache, 1, 2)
+    table, lengths = (gpu.full(shape, n, dtype="int32") for shape, n in [((1, 1), 1), (1, tokens)])
+    output = ops.decode_attention(key, pool, pool, lengths, 1 / 3, table)
+    assert_array_equal(await output.numpy(), np.full(key.shape, 3))
+
+
+async def test_rope_and_alibi(gpu):
+    x = await huge(gpu, "bfloat16")
+    cos, sin = (gpu.full((1, WIDTH // 2), n, dtype="bfloat16") for n in (0, 1))
+    turned = ops.rope(x[None], cos=cos, sin=sin, layout="thd")[0]
+    assert_array_equal(
+        await ends(turned), np.hstack([-ENDS[:, WIDTH // 2 :], ENDS[:, : WIDTH // 2]])
+    )
+    del turned
+    biased = ops.alibi(ops.reshape(x, (-1, 1, 2)), ops.broadcast_to(gpu.ones(1), (x.numel() // 2,)))
+    assert_array_equal(await ends(ops.reshape(biased, x.shape)), ENDS + np.arange(WIDTH) % 2)

@@ -34,7 +34,7 @@ def assert_sound(plan):
         return max(first, second) < min(first + sizes[a], second + sizes[b])
 
     def conflict(writer, other):
-        written = [x.handle for x in (*writer.results, writer.target()) if x]
+        written = [x.handle for x in (*writer.results, *writer.targets())]
         used = [x.handle for x in (*other.reads(), *other.results)]
         is_heard = writer.status is not None and other.guard is not None
         return is_heard or any(overlap(a, b) for a in written for b in used)

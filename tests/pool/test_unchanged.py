@@ -13,7 +13,14 @@ from baracuda_protocol.wire.messages import Measure
 from tests.extending import test_kernels
 from tests.interop import test_dlpack
 from tests.latch import Latch
-from tests.ops import test_deferred, test_device_index, test_joins, test_samples, test_tensor
+from tests.ops import (
+    test_caches,
+    test_deferred,
+    test_device_index,
+    test_joins,
+    test_samples,
+    test_tensor,
+)
 from tests.ops.table import OPS
 from tests.pipelines import (
     test_batched,
@@ -108,6 +115,7 @@ async def test_a_random_pipeline_equals_its_ops(gpu, device, batch):
 TestTensor = taken_from(test_tensor)
 TestDeferred = taken_from(test_deferred)
 TestJoins = taken_from(test_joins)
+TestCaches = taken_from(test_caches)
 TestDeviceIndex = taken_from(
     test_device_index, test_an_integer_start_is_checked_anew_but_not_planned_anew=INSIDE
 )

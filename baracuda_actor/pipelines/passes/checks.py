@@ -16,8 +16,7 @@ def gather_statuses(graph: Graph) -> Graph:
     state, checked = set(graph.state()), 0
     nodes = [Node(Zeros(count, dtype=words.dtype), (words,))]
     for node in graph.nodes:
-        target = node.target()
-        if checked and target is not None and target.handle in state:
+        if checked and any(target.handle in state for target in node.targets()):
             node = node._replace(guard=Operand(words.layout.narrow(0, 0, checked), words.handle))
         if node.request.checks_data():
             node = node._replace(status=Operand(words.layout.narrow(0, checked, 1), words.handle))

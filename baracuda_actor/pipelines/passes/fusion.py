@@ -65,7 +65,7 @@ def _read(operand: Operand, shape: Shape) -> Read:
 
 
 def _formula_of(node: Node) -> Formula | None:
-    request, result = node.request, node.target() or node.results[0]
+    request, result = node.request, (node.results or node.targets())[0]
     if any(dtypes.bits(one.dtype) == 4 for one in (*request.tensors(), result)):
         return None
     if isinstance(request, Pointwise) and not isinstance(request, Expression):
@@ -117,16 +117,15 @@ class Kernel:
 
     def would_overwrite(self, formula: Formula) -> bool:
         """A thread may read its own element of a destination, but no other."""
-        target = self.node.target()
-        if target is None:
-            return False
-        own = _read(target, target.shape)
-        return any(x.storage == own.storage and x != own for x in formula.reads())
+        written = [_read(target, target.shape) for target in self.node.targets()]
+        return any(
+            x.storage == own.storage and x != own for own in written for x in formula.reads()
+        )
 
     def fused(self) -> Node:
         if not self.has_grown:
             return self.node
-        fields, target = _Fields(), self.node.target()
+        fields, target = _Fields(), next(iter(self.node.targets()), None)
         if target is not None:
             fields.name(_read(target, target.shape))
         reader = fields.reader(self.node.request)

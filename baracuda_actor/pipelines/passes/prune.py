@@ -10,7 +10,7 @@ def drop_dead(graph: Graph) -> Graph:
     needed = {output.handle for output in graph.outputs} | set(graph.state())
     live: list[Node] = []
     for node in reversed(graph.nodes):
-        effects = filter(None, (*node.results, node.target()))
+        effects = (*node.results, *node.targets())
         is_needed = any(one.handle in needed and one.layout.size for one in effects)
         if is_needed and not _assigns_itself(node.request):
             needed.update(one.handle for one in node.reads())

@@ -177,6 +177,70 @@ def decode_error(
     return (eps.stored + 8 * eps.computed * (4 + size)) * mean
 
 
+def append(dtype, offsets, tokens=1, capacity=40, page_size=None, sizes=(64, 64), **options):
+    """The caches are full of values, so that a stray write shows."""
+    cache = Cache([offset + tokens for offset in offsets], capacity, page_size)
+    layout, heads = options.get("layout", "dense"), options.get("heads", 3)
+    index, (pages, rows) = options.get("index", ("int32", "dense")), cache.used().shape
+    caches = [Input((pages, heads, rows, size), dtype, layout=layout) for size in sizes]
+    layout = options.get("new", layout)
+    new = [Input((len(offsets), heads, tokens, size), dtype, layout=layout) for size in sizes]
+    return call(*caches, *new, given(offsets, *index), **cache.options(*index))
+
+
+def append_basic(dtype):
+    yield append(dtype, [5, 0, 39])
+    yield append(dtype, [5, 0, 21], 19, page_size=16)
+
+
+def append_samples():
+    for page_size in (None, 1, 7):
+        yield from (append("bfloat16", [7, 0, 13], n, 42, page_size) for n in (0, 1, 8, 29))
+        # Too much for every block to check.
+        yield append("bfloat16", [3, 0, 8] * 100, 2, 14, page_size, (8, 8))
+    yield append("bfloat16", [0, 3], 1100, 1200, 4, (8, 8))
+    yield append("bfloat16", [0, 1] * 33_000, 1, 2, sizes=(8, 8), heads=1)
+    yield from (append("bfloat16", [], 1, page_size=size) for size in (None, 16))
+    yield from (
+        append("bfloat16", [5, 0], 3, sizes=x) for x in [(19, 19), (64, 24), (8, 0), (0, 8)]
+    )
+    for layout in ("heads_inside", "padded", "upside_down", "offset", "transposed", "flipped"):
+        yield append("bfloat16", [5, 0], 19, layout=layout)
+    yield from (append("bfloat16", [5, 0], 3, new=x) for x in ("broadcast", "stepped"))
+    yield append("float32", [5, 0], 19, 40, 16, layout="offset", index=("int64", "stepped"))
+
+    good, paged = append("bfloat16", [5, 0], 3), append("bfloat16", [5, 14], 3, 32, 16)
+    for offset in (38, -1):
+        sample = replaced(good, 4, given([5, offset], "int32"))
+        yield sample.raises(f"3 tokens from offset {offset} .* 40", IndexOutOfRangeError)
+    for page in (5, -1):
+        sample = replaced(paged, "page_table", given([[0, 1], [2, page]], "int32"))
+        yield sample.raises(f"page_table holds {page}, .* 5 pages", IndexOutOfRangeError)
+    no_pages = [Input((0, 3, 16, 64), "bfloat16")] * 2
+    yield call(*no_pages, *paged.args[2:], **paged.kwargs).raises("no pages", IndexOutOfRangeError)
+    yield append("bfloat16", [0], 41).raises("41 tokens from offset 0", IndexOutOfRangeError)
+    for place, value, cause in [
+        (1, Input((2, 3, 40, 64), "bfloat16", layout="broadcast"), "share memory"),
+        (2, Input((2, 3, 64), "bfloat16"), "key has shape"),
+        (2, Input((2, 1, 3, 64), "bfloat16"), "key has shape"),
+        (3, Input((2, 3, 2, 64), "bfloat16"), "value has shape"),
+        (3, Input((2, 3, 3, 64)), "value is float32"),
+        (4, given([5], "int32"), "offsets has shape"),
+    ]:
+        yield replaced(good, place, value).raises(cause)
+
+
+def kv_cache_append(key_cache, value_cache, key, value, offsets, page_table=None):
+    pages = torch.arange(len(key))[:, None]
+    rows = offsets.long()[:, None] + torch.arange(key.shape[2])
+    if page_table is not None:
+        pages, rows = page_table[pages, rows // key_cache.shape[2]], rows % key_cache.shape[2]
+    for cache, new in [(key_cache, key), (value_cache, value)]:
+        cache[pages, :, rows] = new.transpose(1, 2)
+    return key_cache, value_cache
+
+
 OPS = [
     Op("decode_attention", decode_attention, FLOATS, decode_basic, decode_samples(), decode_error),
+    Op("kv_cache_append", kv_cache_append, FLOATS, append_basic, append_samples(), writes=(0, 1)),
 ]
