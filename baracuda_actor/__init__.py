@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from baracuda_actor import ops
 from baracuda_actor.actor import Actor
 from baracuda_actor.deployment import Deployed
+from baracuda_actor.loaders.loading import Weights, load_gguf, load_safetensors
 from baracuda_actor.observe.health import Health
 from baracuda_actor.observe.metrics import PrometheusCollector
 from baracuda_actor.observe.statistics import Statistics
@@ -82,11 +83,14 @@ __all__ = [
     "Statistics",
     "Tensor",
     "TensorMap",
+    "Weights",
     "WorkerLostError",
     "blocking",
     "connect",
     "elementwise",
     "kernel",
+    "load_gguf",
+    "load_safetensors",
     "op",
     "ops",
     "twin",

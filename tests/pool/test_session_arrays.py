@@ -15,6 +15,7 @@ from baracuda_actor.worker.copies import RING
 from baracuda_actor.worker.premises import INLINE_SIZE
 from tests.interop.support import import_cupy, interface_only
 from tests.interop.test_dlpack import VIEWS
+from tests.loaders import files
 from tests.pipelines.serving import on_every_loop, run_on
 from tests.pool.hosting import MIB, descriptors_of
 from tests.runtime.support import memory_falls_to
@@ -163,3 +164,11 @@ async def test_an_export_leaves_the_thread_s_context_as_it_was(session):
         return int(driver.cuCtxGetCurrent()[1])
 
     assert await asyncio.to_thread(export, await session.ones(3)) == 0
+
+
+async def test_model_files_load_through_a_session(session, tmp_path):
+    arrays = files.plain_arrays()
+    path = files.write_safetensors(tmp_path / "model.safetensors", arrays)
+    await files.assert_holds(await ba.load_safetensors(session, path), arrays)
+    path = files.write_gguf(tmp_path / "model.gguf", arrays)
+    await files.assert_holds(await ba.load_gguf(session, path), arrays)

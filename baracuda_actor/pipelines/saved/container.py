@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_actor.loaders.safetensors_file import opened
 from baracuda_actor.pipelines.saved.schema import (
     FORMAT,
     VERSION,
@@ -20,8 +21,6 @@ from baracuda_actor.staging import Array
 from baracuda_protocol.errors import InvalidRequestError
 
 _JSON_KEY, _DIGEST_KEY = "pipeline", "sha256"
-_LENGTH_SIZE = 8
-"""A safetensors file opens with the length of its header."""
 _PIECE = 2**22
 """safetensors holds the GIL while it reads, so it is asked for this many bytes at a time."""
 
@@ -40,30 +39,11 @@ def write(path: Path, name: str, graphs: list[SavedGraph], arrays: Mapping[str, 
 
 
 def read(path: Path) -> tuple[Document, dict[str, Array]]:
-    import safetensors
-
-    _check_start(path)
-    opener: Any = safetensors.safe_open
-    try:
-        with opener(path, "numpy") as file:
-            document = _document(file.metadata() or {})
-            if set(file.keys()) != document.weights.keys():
-                raise _edited("its weights are not the ones that it lists")
-            return document, {key: _weight(file, key, x) for key, x in document.weights.items()}
-    except safetensors.SafetensorError as error:
-        raise InvalidRequestError(f"it is cut off or damaged: {error}") from None
-
-
-def _check_start(path: Path) -> None:
-    """Opening it here also gives a proper `OSError`, which safetensors does not."""
-    with path.open("rb") as file:
-        start = file.read(_LENGTH_SIZE + 1)
-    if not start:
-        raise InvalidRequestError("it is empty")
-    if len(start) <= _LENGTH_SIZE:
-        raise InvalidRequestError("it is cut off, or is not a saved pipeline")
-    if not start.endswith(b"{"):
-        raise InvalidRequestError("it is not a saved pipeline, nor any safetensors file")
+    with opened(path, "a saved pipeline") as (file, _):
+        document = _document(file.metadata() or {})
+        if set(file.keys()) != document.weights.keys():
+            raise _edited("its weights are not the ones that it lists")
+        return document, {key: _weight(file, key, x) for key, x in document.weights.items()}
 
 
 def _document(metadata: Mapping[str, str]) -> Document:

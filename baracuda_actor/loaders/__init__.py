@@ -1,0 +1,1 @@
+"""Loads the tensors of model files onto a device."""

@@ -1,0 +1,20 @@
+"""What the header of a model file says, in the same terms for every kind of file."""
+
+from typing import Any, NamedTuple
+
+from baracuda_protocol.dtypes import DType
+
+
+class Entry(NamedTuple):
+    """One tensor, and the `size` bytes of the file that hold it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    start: int
+    size: int
+
+
+class Contents(NamedTuple):
+    entries: list[Entry]
+    metadata: dict[str, Any]
