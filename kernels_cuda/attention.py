@@ -27,6 +27,8 @@ CACHED_BYTES = 24 * 2**20
 FEW_TILES = 128
 """So many can each have a multiprocessor, and need no handing out."""
 BARRIER_BYTES = 1024
+MIN_LATE_SCALE = 2.0**-126
+"""Scaling can wait until keys are hidden only if, as a float32, it leaves their -inf as it is."""
 
 
 class Problem(NamedTuple):
@@ -78,7 +80,7 @@ def _mask_type(request: ScaledDotProductAttention) -> str | dtypes.DType:
 
 def _is_adjusted(request: ScaledDotProductAttention) -> bool:
     biased = request.attn_mask is not None or request.alibi_slopes is not None
-    return biased or request.score_scale() <= 0
+    return biased or request.score_scale() < MIN_LATE_SCALE
 
 
 def _tiles(request: ScaledDotProductAttention, rows: int) -> int:

@@ -62,14 +62,20 @@ async def test_65536_keys_need_room_for_no_more_than_the_tensors(device, portabl
         assert_allclose(output[row], expected, atol=2e-3 * abs(expected).max())
 
 
-async def test_a_replay_reads_its_own_inputs(gpu):
-    key = await gpu.upload(normal(2, 300, 64), "float16")
+async def test_a_scale_that_float32_rounds_to_zero_is_planned_as_zero():
+    zero, tiny = (named([attend("float16", 19, 111, scale=scale)]) for scale in (0.0, 1e-50))
+    assert kernels_of(tiny, is_hopper=False) == kernels_of(zero, is_hopper=False)
+
+
+async def test_a_replay_reads_its_own_inputs_and_hands_out_its_tiles_afresh(gpu):
+    shape = (75, 200, 8)  # More tiles than multiprocessors.
+    key = await gpu.upload(normal(*shape), "float16")
 
     def step(query, value):
         return attention(query, key, value + 1, is_causal=True) * 2
 
     pipeline = gpu.pipeline(step)
-    inputs = [await gpu.upload(x, "float16") for x in normal(4, 2, 300, 64)]
+    inputs = [await gpu.upload(x, "float16") for x in normal(4, *shape)]
     for pair in zip(inputs, inputs[::-1], strict=True):
         assert_array_equal(await pipeline(*pair).numpy(), await step(*pair).numpy())
 

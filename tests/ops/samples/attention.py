@@ -67,7 +67,7 @@ def shapes(dtype):
     for layout in ("heads_inside", "batches_swapped", "padded", "upside_down", "broadcast"):
         yield attend(dtype, 19, 111, layout=layout)
     yield from (attend(dtype, 19, 111, layout=x) for x in ("offset", "transposed", "flipped"))
-    yield from (attend(dtype, 19, 111, scale=scale) for scale in (0.7, -0.2, 0.0))
+    yield from (attend(dtype, 19, 111, scale=scale) for scale in (0.7, -0.2, 0.0, 1e-50))
     yield from (attend(dtype, 2, 3, 8, batch) for batch in [(66_000, 1), (1, 66_000)])
     # These scores overflow both a half and a plain exponential.
     yield call(*[Input((2, 111, 64), dtype, spread(0, 100))] * 3)
