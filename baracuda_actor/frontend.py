@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -26,7 +27,11 @@ class Frontend(Creation):
         """A tensor with the values of a NumPy array or a nested list, converted to any `dtype`.
 
         It returns once `data` may be changed again, which can be before the tensor is ready.
+        If `dtype` names a GGUF block format, such as "Q4_0", `data` is rows of whole blocks as
+        bytes, and the result is a packed weight, each of whose elements is a row.
         """
+        if isinstance(dtype, str) and re.match(r"[IT]?Q\d|[A-Z]+FP4", dtype):
+            return await self._running().transfers.upload_blocks(data, dtype)
         return await self._running().transfers.upload(data, _dtype_or_none(dtype))
 
     def from_dlpack(self, array: Any) -> Tensor:

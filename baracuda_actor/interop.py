@@ -48,6 +48,8 @@ def device_of(device: str) -> tuple[int, int]:
 
 
 def dlpack_type(dtype: dtypes.DType) -> tuple[int, int]:
+    if dtypes.packing_of(dtype):
+        raise BufferError("DLPack has no packed rows; share `ops.gguf_dequantize(weight)`")
     if dtypes.name_of(dtype) in dtypes.NIBBLES:
         raise BufferError(_UNSHAREABLE)
     return _TYPE_CODES[dtypes.name_of(dtype)] or 0, dtypes.bits(dtype)

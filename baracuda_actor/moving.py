@@ -13,6 +13,7 @@ from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Cast, Contiguous, dtypes
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError, ServiceClosedError
+from baracuda_protocol.gguf import GgufPack, packed_dtype
 
 if TYPE_CHECKING:
     from baracuda_actor.host import Host
@@ -44,6 +45,8 @@ class Mover(ABC):
         self._owner.check_open()
         array = host_array(data)
         dtype = dtypes.named(dtypes.name_of(array.dtype)) if dtype is None else dtype
+        if array.dtype != dtype and (dtypes.packing_of(dtype) or dtypes.packing_of(array.dtype)):
+            raise InvalidRequestError("upload: packed rows cannot be converted from or to numbers")
         if array.dtype.kind == "c" and not dtypes.is_complex(dtype):
             raise InvalidRequestError(f"upload: {dtype} would lose the imaginary parts")
         name = dtypes.name_of(dtype)
@@ -53,6 +56,12 @@ class Mover(ABC):
             narrow: Tensor = await self._owner.send(Cast(wide, dtype))
             return narrow
         return await self._upload(array, dtype, isinstance(data, np.memmap))
+
+    async def upload_blocks(self, data: Any, format: str) -> Tensor:
+        array = host_array(data)
+        packed_dtype(format, array.shape, array.dtype)  # A refusal should not wait for the copy.
+        packed: Tensor = await self._owner.send(GgufPack(await self.upload(data, None), format))
+        return packed
 
     async def start_upload(
         self, data: Array, let_go: Callable[[], None] | None
@@ -106,7 +115,8 @@ def host_array(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise InvalidRequestError(f"upload: the rows do not form an array: {error}") from None
-    if array.dtype.kind not in "biufc" and dtypes.name_of(array.dtype) not in dtypes.STORABLE:
+    is_ours = dtypes.name_of(array.dtype) in dtypes.STORABLE or dtypes.packing_of(array.dtype)
+    if array.dtype.kind not in "biufc" and not is_ours:
         raise InvalidRequestError(f"upload: expected numbers, but the dtype is {array.dtype}")
     return array
 

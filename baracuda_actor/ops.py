@@ -269,3 +269,7 @@ decode_attention = _op(_messages.DecodeAttention)
 kv_cache_append = _op(_messages.KvCacheAppend)
 rope = _op(_messages.Rope)
 scaled_dot_product_attention = _op(_messages.ScaledDotProductAttention)
+
+# quant
+gguf_dequantize = _op(_messages.GgufDequantize)
+gguf_linear = _op(_messages.GgufLinear)

@@ -18,6 +18,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     elementwise,
     fft,
     fused,
+    gguf,
     index,
     index_scatter,
     norm,

@@ -7,9 +7,10 @@ import numpy as np
 
 from baracuda_actor.cpu.arrays import convert, store, values
 from baracuda_actor.cpu.elementwise import array_of
+from baracuda_actor.cpu.gguf import dequantized
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
-from baracuda_protocol import Embedding, Gather, IndexSelect, Request, WriteSlice
+from baracuda_protocol import Embedding, Gather, IndexSelect, Request, WriteSlice, dtypes
 from baracuda_protocol.index import AlongDim, AssignAt, Select
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
@@ -31,7 +32,8 @@ def _written(dest: Operand, window: Layout, value: Array) -> Array:
 @twin.register
 def _embedding(request: Embedding) -> Any:
     table = values(request.weight)
-    return table[within(request, values(request.input), 0, len(table))]
+    rows = table[within(request, values(request.input), 0, len(table)), ...]
+    return dequantized(rows) if dtypes.packing_of(table.dtype) else rows
 
 
 @twin.register

@@ -5,11 +5,12 @@ needed until one of its types is.
 """
 
 from collections.abc import Iterable
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from baracuda_protocol.block_formats import Packing
 from baracuda_protocol.errors import InvalidRequestError
 
 DType: TypeAlias = np.dtype[Any]
@@ -34,9 +35,11 @@ _BOOLEAN, _INTEGRAL, _FLOATING, _COMPLEX = range(4)
 _OF_PYTHON_TYPE = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
 
 
-@cache
+@lru_cache(maxsize=4096)
 def named(name: str) -> DType:
     """The dtype of this name, in the machine's byte order."""
+    if packing := Packing.parse(name):
+        return np.dtype([(name, f"V{packing.row_bytes}")])
     if name not in STORABLE:
         raise InvalidRequestError(f"dtype {name} is not supported; use one of {_list(STORABLE)}")
     if name in _FROM_ML_DTYPES:
@@ -47,10 +50,25 @@ def named(name: str) -> DType:
     return np.dtype(name)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def name_of(dtype: DType) -> str:
     """`dtype.name`, which NumPy works out anew, and slowly, on each use."""
-    return dtype.name
+    packing = packing_of(dtype)
+    return packing.name if packing else dtype.name
+
+
+@lru_cache(maxsize=4096)
+def packing_of(dtype: DType) -> Packing | None:
+    """The format and length of the row of weights that each element is, if it is one."""
+    packing = Packing.parse(dtype.names[0]) if dtype.names else None
+    return packing if packing and dtype == named(packing.name) else None
+
+
+def refuse_packed(dtype: DType, what: str) -> None:
+    if packing_of(dtype):
+        raise InvalidRequestError(
+            f"{what} holds packed {name_of(dtype)} rows; `ops.gguf_dequantize` gives their values"
+        )
 
 
 def of_scalar(value: complex) -> DType:
@@ -65,6 +83,7 @@ def bits(dtype: DType) -> int:
 
 def kind(dtype: DType) -> int:
     """The rank of a dtype's kind: boolean, integral, floating, complex."""
+    refuse_packed(dtype, "a tensor")
     return next(rank for rank, names in enumerate(_KINDS) if name_of(dtype) in names)
 
 
@@ -95,6 +114,7 @@ def complex_of(dtype: DType) -> DType:
 
 def require(dtype: DType, allowed: frozenset[str], what: str) -> None:
     if name_of(dtype) not in allowed:
+        refuse_packed(dtype, what)
         raise InvalidRequestError(f"{what} is {dtype}, but must be one of {_list(allowed)}")
 
 

@@ -32,11 +32,16 @@ class Lookup(Request):
     input: Operand
     weight: Operand
 
+    def table(self) -> tuple[Shape, dtypes.DType]:
+        """The shape and dtype of the values that `weight` stands for."""
+        return self.weight.shape, self.weight.dtype
+
     def check_table(self, padding_idx: int | None) -> None:
+        shape, dtype = self.table()
         dtypes.require(self.input.dtype, dtypes.INDICES, "input")
-        dtypes.require(self.weight.dtype, dtypes.FLOATS, "weight")
-        if self.weight.ndim != 2:
-            raise InvalidRequestError(f"weight must be a matrix, not of shape {self.weight.shape}")
+        dtypes.require(dtype, dtypes.FLOATS, "weight")
+        if len(shape) != 2:
+            raise InvalidRequestError(f"weight must be a matrix, not of shape {shape}")
         refuse_options(self, max_norm=None, scale_grad_by_freq=False, sparse=False)
         rows = self.weight.shape[0]
         if padding_idx is not None and not -rows <= padding_idx < rows:
@@ -52,7 +57,10 @@ class Lookup(Request):
 
 @message
 class Embedding(Lookup):
-    """The rows of `weight` that `input` names. As in PyTorch, `padding_idx` changes no value."""
+    """The rows of `weight` that `input` names. As in PyTorch, `padding_idx` changes no value.
+
+    The rows of a [packed weight](quantised.md) come as float32.
+    """
 
     padding_idx: Int | None = None
     max_norm: float | None = None
@@ -60,9 +68,15 @@ class Embedding(Lookup):
     scale_grad_by_freq: bool = False
     sparse: bool = False
 
+    def table(self) -> tuple[Shape, dtypes.DType]:
+        if packing := dtypes.packing_of(self.weight.dtype):
+            return (*self.weight.shape, packing.columns), dtypes.named("float32")
+        return super().table()
+
     def infer(self) -> Sequence[Layout]:
         self.check_table(self.padding_idx)
-        return [Layout.dense((*self.input.shape, self.weight.shape[1]), self.weight.dtype)]
+        (_, columns), dtype = self.table()
+        return [Layout.dense((*self.input.shape, columns), dtype)]
 
 
 @message
@@ -186,7 +200,9 @@ class AssignAt(_Subscripted):
     def infer(self) -> Sequence[Layout]:
         (picked,) = super().infer()
         check_writable(self.input.layout)
+        dtypes.refuse_packed(self.input.dtype, "input")
         if isinstance(self.value, Operand):
+            dtypes.refuse_packed(self.value.dtype, "value")
             self.value.layout.broadcast_to(picked.shape)
         return [self.input.layout]
 
@@ -258,6 +274,8 @@ class WriteSlice(_SliceWrite):
         if len(src) != len(dest) or not dest:
             raise InvalidRequestError(f"src {src} and dest {dest} must have one rank, above 0")
         check_writable(self.dest.layout)
+        dtypes.refuse_packed(self.dest.dtype, "dest")
+        dtypes.refuse_packed(self.src.dtype, "src")
         self._check_form()
         if min(self.choices()) < 1:
             raise IndexOutOfRangeError(f"shape {src} does not fit in {dest}")

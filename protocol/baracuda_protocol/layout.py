@@ -1,7 +1,7 @@
 """Where a tensor's elements lie in its storage, and the arithmetic of shapes."""
 
 from collections.abc import Sequence
-from math import prod
+from math import lcm, prod
 from typing import NamedTuple, TypeAlias
 
 from baracuda_protocol import dtypes
@@ -92,8 +92,10 @@ class Layout(NamedTuple):
 
         Plans are cached by layout, so views that differ by whole alignments then share one.
         """
-        blocks, offset = divmod(self.offset, 8 * ALIGNMENT // dtypes.bits(self.dtype))
-        return self._replace(offset=offset), blocks * ALIGNMENT
+        bits = dtypes.bits(self.dtype)
+        period = lcm(8 * ALIGNMENT, bits)  # A packed row may have any size.
+        blocks, offset = divmod(self.offset, period // bits)
+        return self._replace(offset=offset), blocks * period // 8
 
     def take(self, dims: Sequence[int]) -> "Layout":
         """These dimensions in this order, with every other one fixed at its first index."""

@@ -163,5 +163,6 @@ def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.D
     dtypes.require(dtype, allowed, first)
     for name, other in rest:
         if other != dtype:
+            dtypes.refuse_packed(other, name)
             raise InvalidRequestError(f"{first} is {dtype} but {name} is {other}; cast one of them")
     return dtype

@@ -42,7 +42,8 @@ class Joining(Request):
 
     def infer(self) -> Sequence[Layout]:
         dtype = reduce(dtypes.promote, (one.dtype for one in Request.tensors(self)))
-        dtypes.require(dtype, dtypes.ALL, "the dtype")
+        if not dtypes.packing_of(dtype):
+            dtypes.require(dtype, dtypes.ALL, "the dtype")
         shapes, axis = [piece.shape for piece in self.pieces()], self.axis()
         for shape in shapes:
             if len(shape) != len(shapes[0]) or _with(shape, axis, 0) != _with(shapes[0], axis, 0):

@@ -66,7 +66,7 @@ def _read(operand: Operand, shape: Shape) -> Read:
 
 def _formula_of(node: Node) -> Formula | None:
     request, result = node.request, (node.results or node.targets())[0]
-    if any(dtypes.bits(one.dtype) == 4 for one in (*request.tensors(), result)):
+    if any(dtypes.name_of(one.dtype) not in dtypes.ALL for one in (*request.tensors(), result)):
         return None
     if isinstance(request, Pointwise) and not isinstance(request, Expression):
         arguments = [

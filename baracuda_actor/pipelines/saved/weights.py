@@ -38,7 +38,7 @@ def spans_of(graphs: Sequence[Graph]) -> dict[int, Span]:
     for graph in graphs:
         for operand in _operands(graph):
             if operand.handle in graph.weights and operand.layout.size:
-                reached[graph.weights[operand.handle].storage].append(operand.layout.bits_reached())
+                reached[graph.weights[operand.handle].storage].append(_bits_to_save(operand.layout))
     return {
         storage: Span(f"weight{index}", handle, *_covering_bytes(reached[storage]))
         for index, (storage, handle) in enumerate(handles.items())
@@ -49,6 +49,15 @@ def _operands(graph: Graph) -> Iterator[Operand]:
     for node in graph.nodes:
         yield from node.reads()
     yield from graph.outputs
+
+
+def _bits_to_save(layout: Layout) -> range:
+    """Saved offsets count elements from an aligned address, so a packed row must begin there."""
+    bits = layout.bits_reached()
+    if not dtypes.packing_of(layout.dtype):
+        return bits
+    _, start = layout._replace(offset=layout.reach()[0]).rebased()
+    return range(8 * start, bits.stop)
 
 
 def _covering_bytes(bits: Sequence[range]) -> tuple[int, int]:
