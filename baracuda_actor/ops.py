@@ -271,5 +271,10 @@ rope = _op(_messages.Rope)
 scaled_dot_product_attention = _op(_messages.ScaledDotProductAttention)
 
 # quant
+dequantize = _op(_messages.Dequantize)
+dynamic_quantize = _op(_messages.DynamicQuantize)
+fake_quantize = _op(_messages.FakeQuantize)
 gguf_dequantize = _op(_messages.GgufDequantize)
 gguf_linear = _op(_messages.GgufLinear)
+linear_w8a8 = _op(_messages.LinearW8a8)
+quantize = _op(_messages.Quantize)

@@ -27,17 +27,17 @@ _SELECTING |= {"Maximum", "Minimum", "Fmax", "Fmin", "Clamp"}
 
 @planner.register
 def _fused(request: Fused, builder: Builder) -> None:
-    (out,), steps, reader = builder.results, request.steps, request.reader
+    (out, *_), steps, reader = builder.results, request.steps, request.reader
     if reader is None:
         map_source(builder, out, _source_of(request, steps, builder), steps[-1].dtype)
         return
-    dtype = reader.read_dtype() if isinstance(reader, Reduction) else out.dtype
+    assert isinstance(reader, Reduction | RowNorm)
+    dtype = reader.read_dtype()
     handover = Step("Identity", (Argument(len(steps) - 1, dtype),), dtype)
     source = _source_of(request, (*steps, handover), builder)
     if isinstance(reader, Reduction):
         reduce(reader, builder, source)
     else:
-        assert isinstance(reader, RowNorm)
         normalize(reader, builder, source)
 
 

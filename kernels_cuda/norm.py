@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 from math import prod
 
-from baracuda_protocol import GroupNorm, LayerNorm, LogSoftmax, RmsNorm, dtypes
+from baracuda_protocol import DynamicQuantize, GroupNorm, LayerNorm, LogSoftmax, RmsNorm, dtypes
 from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.norm import Exponential, RowNorm, TrailingNorm
 from baracuda_protocol.operand import Operand
@@ -24,13 +24,13 @@ MIN_COLUMNS = 8
 
 @planner.register
 def _row_norm(request: RowNorm, builder: Builder) -> None:
-    source = Source.plain(builder.tensor(request.input), builder.results[0].dtype)
+    source = Source.plain(builder.tensor(request.input), request.read_dtype())
     normalize(request, builder, source)
 
 
 @singledispatch
 def normalize(request: RowNorm, builder: Builder, source: Source) -> None:
-    """`source` stands for the request's input, converted to the dtype of the result."""
+    """`source` stands for the request's input, converted to its `read_dtype`."""
     raise NotImplementedError
 
 
@@ -75,6 +75,12 @@ def _group_norm(request: GroupNorm, builder: Builder, source: Source) -> None:
     sizes = [groups, channels // groups, plane := prod(rest)]
     rows, affine = (batch, groups, prod(sizes[1:])), [request.weight, request.bias]
     _affine(request, builder, source, rows, affine, [float(request.eps), *sizes], plane)
+
+
+@normalize.register
+def _dynamic_quantize(request: DynamicQuantize, builder: Builder, source: Source) -> None:
+    (codes, scales), dtype = builder.results, request.input.dtype
+    rewrite_rows(builder, codes, source, "DynamicQuantize", [scales.pointer], dtype=dtype)
 
 
 def _rows_of(request: TrailingNorm) -> Shape:

@@ -57,19 +57,22 @@ def rewrite_rows(
     *,
     run: int = 0,
     may_peel: bool = False,
+    dtype: dtypes.DType | None = None,
 ) -> None:
     """Applies a functor, made of the words `members`, along the last dimension.
 
     No pack crosses a multiple of `run`. With `may_peel`, packs may start at any column.
+    The source gives values of `dtype`, which by default is that of `out`.
     """
-    size, stored = out.layout.shape[-1], source.stored_as(out.dtype)
+    dtype = out.dtype if dtype is None else dtype
+    size, stored = out.layout.shape[-1], source.stored_as(dtype)
     width = min(pack_width(out.dtype, *(layout.dtype for layout in source.moving())), 8)
     is_wide = stored is not None and size > FEW_PACKS * width
     peels = may_peel and is_wide and out.layout.strides[-1] == 1 and _lie_alike(out.layout, source)
     is_even = run % width == 0 and source.suits_packs(width) and is_packable(out.layout, width)
     width = width if peels or is_even else 1
-    held = dtypes.widened(out.dtype)
-    if stored is not None and is_wide and width > 1 and held != out.dtype:
+    held = dtypes.widened(dtype)
+    if stored is not None and is_wide and width > 1 and held != dtype:
         bits = as_bits(stored.view(source.layouts[0]))
         source, held = Source.plain(bits, bits.dtype), bits.dtype
 
@@ -82,7 +85,7 @@ def rewrite_rows(
         team = Team(THREADS, FEW_SINGLES)
     else:
         team = _team(packs, items, builder.is_hopper, is_single=width == 1)
-    lanes = 1 if is_across else _lanes(team, rows, packs, width * out.dtype.itemsize)
+    lanes = 1 if is_across else _lanes(team, rows, packs, width * dtype.itemsize)
 
     reader, operands = source.over(inputs).spelled(width)
     if peels:  # Its packs are aligned, though its rows may not be.
@@ -92,7 +95,7 @@ def rewrite_rows(
     mapping = (starts[0].ndim, width, *team, peels, index_type(*layouts))
     builder.launch(
         ["norm.cuh", *source.headers],
-        template("Rows", function, reader, out.dtype, *mapping),
+        template("Rows", function, reader, dtype, out.dtype, *mapping),
         [*words, out.pointer, *starts[0].strides, *operands, *members],
         blocks=ceil_div(rows, team.threads // lanes) * team.blocks,
         threads=team.threads,

@@ -4,6 +4,7 @@ from baracuda_actor.composites import (  # noqa: F401 - importing a family regis
     blas,
     elementwise,
     norm,
+    quant,
     reduce,
     solver,
 )

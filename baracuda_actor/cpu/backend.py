@@ -22,6 +22,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     index,
     index_scatter,
     norm,
+    quant,
     random,
     reduce,
     scan,

@@ -160,6 +160,7 @@ _MATH: _Table = {
     "Logit": _logit,
     "ClampedLogit": _clamped_logit,
     "Frac": lambda x: x - np.trunc(x),
+    "Rint": np.rint,
     "Round": _round,
     "Step": lambda x: x > 0,
     "Sign": lambda x: np.subtract(x > 0, x < 0, dtype=np.int8),

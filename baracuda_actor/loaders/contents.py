@@ -13,6 +13,8 @@ class Entry(NamedTuple):
     dtype: DType
     start: int
     size: int
+    block_format: str | None = None
+    """If it has one, `shape` and `dtype` are those of the bytes of its blocks."""
 
 
 class Contents(NamedTuple):

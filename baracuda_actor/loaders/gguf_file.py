@@ -9,8 +9,9 @@ import numpy as np
 
 from baracuda_actor.loaders.contents import Contents, Entry
 from baracuda_protocol import dtypes
+from baracuda_protocol.block_formats import FORMATS, MAX_COLUMNS, BlockFormat
 from baracuda_protocol.errors import InvalidRequestError
-from baracuda_protocol.layout import Layout
+from baracuda_protocol.layout import Layout, Shape
 
 _DTYPES = {
     "BF16": "bfloat16",
@@ -106,10 +107,23 @@ def _entry(field: gguf.ReaderField, data_start: int) -> Entry:
     name, (sizes, code, offset) = field.name, field.parts[3:]
     shape, start = tuple(reversed(sizes.tolist())), data_start + offset.item()
     kind = _type_name(code.item())
+    if kind in FORMATS:
+        return _blocks(name, shape, start, FORMATS[kind])
     if kind not in _DTYPES:
         raise InvalidRequestError(f"{name} is in the format {kind}, which is not supported")
     layout = Layout.dense(shape, dtypes.named(_DTYPES[kind])).checked()
     return Entry(name, shape, layout.dtype, start, layout.nbytes)
+
+
+def _blocks(name: str, shape: Shape, start: int, format: BlockFormat) -> Entry:
+    *outer, columns = shape or (1,)
+    if columns % format.weights or not 0 < columns <= MAX_COLUMNS:
+        raise InvalidRequestError(
+            f"{name} has rows of {columns} weights, which {format.name} blocks cannot hold"
+        )
+    shape = (*outer, format.file_row_bytes(columns))
+    layout = Layout.dense(shape, dtypes.named("uint8")).checked()
+    return Entry(name, shape, layout.dtype, start, layout.nbytes, format.name)
 
 
 def _type_name(code: int) -> str:

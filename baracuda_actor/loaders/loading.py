@@ -22,7 +22,7 @@ from baracuda_protocol.fields import as_dtype
 _Progress: TypeAlias = Callable[[int, int], object]
 
 
-class Weights(dict[str, Any]):
+class Weights(dict[str, Tensor]):
     """The tensors of a model file by name, in the file's order, with its `metadata`."""
 
     def __init__(self, metadata: dict[str, Any]) -> None:
@@ -50,7 +50,8 @@ async def load_gguf(
 ) -> Weights:
     """The tensors of a GGUF file, ready on the device of a service or a session.
 
-    Shapes are outermost first, as in PyTorch. `progress` is as for `load_safetensors`.
+    Shapes are outermost first, as in PyTorch, and quantised tensors become packed weights.
+    `progress` is as for `load_safetensors`.
     """
     return await _load(gpu._running(), Path(path), _read_gguf, None, progress)
 
@@ -92,7 +93,7 @@ async def _load(
         report(done, total)
         for entry in entries:
             await anyio.to_thread.run_sync(window.move_to, entry)
-            weights[entry.name] = await _upload(owner, window.array, dtype)
+            weights[entry.name] = await _upload(owner, window.array, entry.block_format, dtype)
             done += entry.size
             report(done, total)
         await anyio.to_thread.run_sync(window.close)
@@ -102,8 +103,12 @@ async def _load(
     return weights
 
 
-async def _upload(owner: Host, array: Array, dtype: DType | None) -> Tensor:
+async def _upload(
+    owner: Host, array: Array, block_format: str | None, dtype: DType | None
+) -> Tensor:
     """The device converts, since NumPy holds the GIL to convert bfloat16."""
+    if block_format is not None:
+        return await (await owner.transfers.upload_blocks(array, block_format))
     tensor = await owner.transfers.upload(array, None)
     if dtype is not None and dtypes.name_of(tensor.dtype) in dtypes.FLOATS:
         tensor = await owner.send(Cast(tensor, dtype))

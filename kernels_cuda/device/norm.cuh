@@ -110,3 +110,21 @@ struct RmsNorm {
         });
     }
 };
+
+// `scales` has one float32 for each row.
+struct DynamicQuantize {
+    int64 scales;
+
+    template <class Row>
+    void operator()(Row& row) const {
+        using T = typename Row::T;
+        float scale = float(row.template fold<NormInfinity>()) / 127;
+        if (row.exists && row.own_place() == 0) ((float*)scales)[row.number] = scale;
+        bool is_usable = scale >= 0x1p-126f && scale < infinity<float>();
+        T inverse = 1 / scale;
+        row.write([=]<int width>(Pack<T, width>& values, auto) {
+#pragma unroll
+            for (int i = 0; i < width; i++) values[i] = is_usable ? rint(values[i] * inverse) : 0;
+        });
+    }
+};

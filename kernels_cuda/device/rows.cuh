@@ -9,12 +9,13 @@
 #include "folds.cuh"
 #include "source.cuh"
 
-// The source `In` gives widened values or else the bits of halves, of which registers hold twice as
-// many. If it `Peels`, the row's packs start at its first aligned element, and each element before or
-// after them is the `edge` of one thread.
-template <class In, class Out, int Rank, int Width, int Items, int Blocks, bool Streams, bool Peels, class Index>
+// The source `In` gives each `Value` widened, or else the bits of halves, of which registers hold twice
+// as many. If it `Peels`, the row's packs start at its first aligned element, and each element before
+// or after them is the `edge` of one thread.
+template <class In, class Value, class Out, int Rank, int Width, int Items, int Blocks, bool Streams, bool Peels,
+          class Index>
 struct Row {
-    using T = Wide<Out>;
+    using T = Wide<Value>;
     using Place = Site<Rank + 1, Index>;
     using Held = decltype(((In*)0)->template read<Width>(Place{}));
     static constexpr bool is_compact = same<typename Held::Item, uint16>;
@@ -40,7 +41,7 @@ struct Row {
         Pack<T, W> values;
 #pragma unroll
         for (int i = 0; i < W; i++) {
-            If<is_compact, Out, T> value;
+            If<is_compact, Value, T> value;
             memcpy(&value, &pack[i], sizeof value);
             values[i] = convert<T>(value);
         }
@@ -96,7 +97,7 @@ struct Row {
         change(values, column);
         Pack<Out, W> results;
 #pragma unroll
-        for (int i = 0; i < W; i++) results[i] = convert<Out>(values[i]);
+        for (int i = 0; i < W; i++) results[i] = convert<Out>(If<is_exact<Out>, int32, T>(values[i]));
         store(output, Width > 1 ? column : column * out_step, results);
     }
 
@@ -116,8 +117,8 @@ struct Row {
     }
 };
 
-template <class Function, class In, class Out, int Rank, int Width, int Threads, int Items, int Blocks,
-          bool Streams, bool Peels, class Index>
+template <class Function, class In, class Value, class Out, int Rank, int Width, int Threads, int Items,
+          int Blocks, bool Streams, bool Peels, class Index>
 struct Rows {
     static constexpr int threads = Threads;
 
@@ -136,7 +137,7 @@ struct Rows {
         Index number = blockIdx.x / Blocks;
         if (is_shared) number = number * (Threads >> bits) + (threadIdx.x >> bits);
         Site<Rank, Index> site(min(number, Index(p.rows) - 1), p.sizes);
-        Row<In, Out, Rank, Width, Items, Blocks, Streams, Peels, Index> row{
+        Row<In, Value, Out, Rank, Width, Items, Blocks, Streams, Peels, Index> row{
             p.in, site, int64((const Out*)p.out.base + site.offset(p.out.strides)),
             number, Index(p.size), Index(p.out_step), lanes, number < Index(p.rows)};
         p.function(row);

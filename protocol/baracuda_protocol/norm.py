@@ -16,10 +16,14 @@ from baracuda_protocol.request import Composite, Request, message
 
 @message
 class RowNorm(Request):
-    """The input is converted to the result's dtype, and read a row at a time."""
+    """The input is read a row at a time."""
 
     family = "norm"
     input: Operand
+
+    def read_dtype(self) -> dtypes.DType:
+        """The one that the input is converted to."""
+        return self.infer()[0].dtype
 
 
 @message

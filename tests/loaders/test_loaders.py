@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import baracuda_actor as ba
+from baracuda_actor import ops
 from tests.loaders.files import assert_holds, plain_arrays, sample, write_gguf, write_safetensors
 from tests.waiting import until
 
@@ -67,6 +68,19 @@ async def test_gguf_metadata_is_plain_python(gpu, path):
     (raw,) = weights.metadata.pop("raw")
     assert raw.encode(errors="surrogateescape") == b"\xe2\x82"
     assert repr(weights.metadata) == repr({"general.architecture": "llama"} | metadata)
+
+
+async def test_quantised_tensors_become_packed_weights(gpu, path):
+    values = {"Q4_0": sample("f4", 5, 64), "Q8_0": sample("f4", 2, 3, 96)}
+    kinds = gguf.GGMLQuantizationType
+    blocks = {kind: (gguf.quantize(x, kinds[kind]), kind) for kind, x in values.items()}
+    weights = await ba.load_gguf(gpu, write_gguf(path, blocks))
+    for stored, kind in blocks.values():
+        loaded = await ops.gguf_dequantize(weights[kind]).numpy()
+        np.testing.assert_array_equal(loaded, gguf.dequantize(stored, kinds[kind]), strict=True)
+    columns = (96).to_bytes(8, "little")
+    path.write_bytes(path.read_bytes().replace(columns, (95).to_bytes(8, "little"), 1))
+    await assert_refused(gpu, ba.load_gguf, path, "Q8_0 has rows of 95 weights")
 
 
 @either_kind

@@ -264,3 +264,20 @@ def test_through_follows_every_permutation_and_slice():
         assert through(spec(3, 4, 5).narrow(dim, 2, 2, -2).take(dims), source).shape == (
             source.narrow(dim, 2, 2, -2).take(dims).shape
         )
+
+
+@pytest.mark.parametrize(
+    ("granularity", "scale"),
+    [("tensor", spec()), ("channel", spec(6)), ("token", spec(6)), ("group", spec(6, 2))],
+)
+def test_quantising_and_what_it_reads_make_one_kernel(granularity, scale):
+    def function(x, scale):
+        codes = ops.quantize(ops.relu(x), scale, 3, granularity=granularity)
+        return ops.dequantize(codes, scale, 3, granularity=granularity)
+
+    assert len(optimise(traced(function, spec(6, 64, dtype="bfloat16"), scale)).nodes) == 1
+
+
+def test_dynamic_quantize_computes_what_it_reads():
+    graph = optimise(traced(lambda x, y: ops.dynamic_quantize(ops.silu(x) * y), X, X))
+    assert names(graph) == ["silu+mul+dynamic_quantize"]

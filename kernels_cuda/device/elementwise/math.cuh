@@ -43,6 +43,8 @@ struct Frac { template <class T> T operator()(T x) const { return sum_of(x, -tru
 struct Step { template <class T> T operator()(T x) const { return x > 0; } };
 struct Sign { template <class T> T operator()(T x) const { return (x > 0) - (x < T(0)); } };
 
+struct Rint { template <class T> T operator()(T x) const { return rint(x); } };
+
 struct Round {
     template <class T>
     T operator()(T x, T decimals) const {
