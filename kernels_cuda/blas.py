@@ -100,7 +100,9 @@ def multiply(
     if left.layout.shape[-1] == 0:
         fill(builder, out, 0)
         return "Identity"
-    if bias is None and matvec.launch(builder, out, left, right):
+    if (bias is None or activation == "Identity") and matvec.launch(
+        builder, out, left, right, bias
+    ):
         return "Identity"
     runs = _runs(builder, out, left, right)
     is_aligned = all(matrix.alignment == ALIGNMENT for _, matrices in runs for matrix in matrices)

@@ -19,6 +19,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     index,
     index_scatter,
     index_segments,
+    matvec,
     norm,
     random,
     random_tokens,

@@ -1,13 +1,15 @@
-"""The twin of fused ops: each step in turn, and then the reader's own twin."""
+"""The twins of fused ops: each step in turn, and then any reader's own twin."""
 
 from typing import Any
 
 import numpy as np
 
+from baracuda_actor.cpu.arrays import widened
 from baracuda_actor.cpu.elementwise import apply, array_of
+from baracuda_actor.cpu.functors import FUNCTIONS
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
-from baracuda_protocol.fused import Fused
+from baracuda_protocol.fused import Fused, FusedLinear
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 
@@ -34,3 +36,14 @@ def _value_of(request: Fused) -> Array:
         arguments = [(read(source), dtype) for source, dtype in step.arguments]
         results.append(apply(step.function, arguments, step.dtype))
     return results[-1]
+
+
+@twin.register
+def _linear(request: FusedLinear) -> Any:
+    row = widened(request.input)
+    if request.norm_weight is not None:
+        row = row / np.sqrt(np.mean(row * row) + request.eps) * widened(request.norm_weight)
+    result = row @ widened(request.weight).T
+    if request.gate_weight is not None:
+        return FUNCTIONS["Swiglu"](result, row @ widened(request.gate_weight).T)
+    return result if request.bias is None else result + widened(request.bias)

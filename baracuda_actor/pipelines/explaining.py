@@ -10,7 +10,7 @@ from baracuda_actor.pipelines.graph import Node
 from baracuda_actor.pipelines.lowering import plan_of
 from baracuda_actor.pipelines.run import Run
 from baracuda_actor.pipelines.schedule import Schedule
-from baracuda_protocol import Linear
+from baracuda_protocol import GgufLinear, Linear
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fused import Fused
 from baracuda_protocol.layout import storage_size
@@ -62,6 +62,8 @@ def _ops(node: Node) -> list[str]:
     if isinstance(request, Linear):
         bias = None if request.bias is None else "bias"
         return list(filter(None, ["linear", bias, request.activation]))
+    if isinstance(request, GgufLinear) and request.bias is not None:
+        return ["gguf_linear", "bias"]
     return [request.op_name()]
 
 

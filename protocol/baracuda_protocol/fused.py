@@ -58,3 +58,36 @@ class FusedWrite(Fused):
 
     def infer(self) -> Sequence[Layout]:
         return [self.tensors()[0].layout]
+
+
+class FusedLinear(Request):
+    """A `linear` of one row, whose values stay in float32 from the input to the result.
+
+    With `norm_weight` the input first passes through `rms_norm`. With `gate_weight`, which lies as
+    `weight` does, the result is the `swiglu` of the two products.
+    """
+
+    def __init__(
+        self,
+        input: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        *,
+        norm_weight: Operand | None = None,
+        eps: float = 0.0,
+        gate_weight: Operand | None = None,
+    ) -> None:
+        self.input, self.weight, self.bias = input, weight, bias
+        self.norm_weight, self.eps, self.gate_weight = norm_weight, eps, gate_weight
+
+    def op_name(self) -> str:  # type: ignore[override]
+        parts = {
+            "rms_norm": self.norm_weight,
+            "linear": self.weight,
+            "bias": self.bias,
+            "swiglu": self.gate_weight,
+        }
+        return "+".join(name for name, tensor in parts.items() if tensor is not None)
+
+    def infer(self) -> Sequence[Layout]:
+        return [Layout.dense((*self.input.shape[:-1], self.weight.shape[0]), self.input.dtype)]

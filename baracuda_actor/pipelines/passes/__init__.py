@@ -1,7 +1,15 @@
 """Each pass takes a graph and gives one with the same results, in time linear in its size."""
 
 from baracuda_actor.pipelines.graph import Graph
-from baracuda_actor.pipelines.passes import boundary, casts, checks, epilogues, fusion, prune
+from baracuda_actor.pipelines.passes import (
+    boundary,
+    casts,
+    checks,
+    epilogues,
+    fusion,
+    products,
+    prune,
+)
 
 PASSES = (
     boundary.load_numbers,
@@ -9,6 +17,7 @@ PASSES = (
     prune.drop_dead,
     prune.merge_repeated,
     epilogues.fold_epilogues,
+    products.widen_products,
     boundary.write_outputs_directly,
     casts.repeat_casts,
     fusion.fuse,

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from baracuda_actor.pipelines.graph import Graph, Node, Uses
-from baracuda_protocol import Add, Gelu, Linear, Matmul, Relu, Request, dtypes
-from baracuda_protocol.layout import ALIGNMENT
+from baracuda_protocol import Add, Gelu, GgufLinear, Linear, Matmul, Relu, Request, dtypes
+from baracuda_protocol.layout import ALIGNMENT, broadcast_shapes
 from baracuda_protocol.operand import Number, Operand
 
 _DTYPES = dtypes.HALVES | {"float32"}
@@ -14,7 +14,7 @@ _DTYPES = dtypes.HALVES | {"float32"}
 def fold_epilogues(graph: Graph) -> Graph:
     uses = Uses(graph)
     nodes: dict[int, Node] = {}
-    products: dict[int, tuple[int, Linear]] = {}
+    products: dict[int, tuple[int, Linear | GgufLinear]] = {}
     for index, node in enumerate(graph.nodes):
         for one in node.request.tensors():
             if one.handle not in products or len(uses.readers[one.handle]) > 1:
@@ -33,8 +33,10 @@ def fold_epilogues(graph: Graph) -> Graph:
     return graph._replace(nodes=tuple(nodes.values()))
 
 
-def _as_linear(request: Request) -> Linear | None:
-    """The request as a `Linear` with room for an epilogue, if it is a product with a matrix."""
+def _as_linear(request: Request) -> Linear | GgufLinear | None:
+    """The request as a linear layer with room for an epilogue, if it is a product with a matrix."""
+    if type(request) is GgufLinear:
+        return request
     if type(request) is Matmul and request.other.ndim == 2:
         weight = Operand(request.other.layout.swap(0, 1), request.other.handle)
         request = Linear(request.input, weight, tf32=request.tf32)
@@ -43,21 +45,29 @@ def _as_linear(request: Request) -> Linear | None:
     return request if dtypes.name_of(request.input.dtype) in _DTYPES else None
 
 
-def _fold(product: Linear, result: Operand, after: Request) -> Linear | None:
+def _fold(product: Linear | GgufLinear, result: Operand, after: Request) -> Request | None:
+    addend = _addend(result, after) if product.bias is None else None
+    if isinstance(product, GgufLinear):  # It takes any bias, such as a residual.
+        return None if addend is None else replace(product, bias=addend)
     if type(after) is Relu:
         return replace(product, activation="relu")
     if type(after) is Gelu and after.approximate == "tanh":
         return replace(product, activation="gelu_tanh")
-    if type(after) is Add and product.bias is None and type(after.alpha) is int:
-        bias = after.other if after.input is result else after.input
-        if after.alpha == 1 and isinstance(bias, Operand) and _is_bias(bias, result):
-            row = Operand(bias.layout.take([bias.ndim - 1]), bias.handle)
-            return replace(product, bias=row)
+    if addend is not None and _is_row(addend, result):
+        return replace(product, bias=Operand(addend.layout.take([-1]), addend.handle))
     return None
 
 
-def _is_bias(bias: Operand, result: Operand) -> bool:
-    if isinstance(bias, Number) or bias.dtype != result.dtype or not 0 < bias.ndim <= result.ndim:
-        return False
-    is_row = bias.layout.size == bias.shape[-1] == result.shape[-1]
+def _addend(result: Operand, after: Request) -> Operand | None:
+    """The tensor that is added to the result, if that changes neither its shape nor its dtype."""
+    if type(after) is not Add or type(after.alpha) is not int or after.alpha != 1:
+        return None
+    other = after.other if after.input is result else after.input
+    if not isinstance(other, Operand) or isinstance(other, Number) or other.dtype != result.dtype:
+        return None
+    return other if broadcast_shapes(other.shape, result.shape) == result.shape else None
+
+
+def _is_row(bias: Operand, result: Operand) -> bool:
+    is_row = bias.ndim > 0 and bias.layout.size == bias.shape[-1] == result.shape[-1]
     return is_row and bias.layout.is_contiguous and bias.layout.byte_offset % ALIGNMENT == 0

@@ -114,6 +114,8 @@ def linears():
     for rows, width in [((111,), 7), ((1, 1), 1), ((3, 7), 4097), ((3, 4097), 1), ((70_000, 3), 2)]:
         yield layer(rows, width)
     yield from (layer(rows, width) for rows, width in [((0, 8), 4), ((3, 8), 0), ((3, 0), 4)])
+    yield from (layer((1, 1032), 1025, dtype) for dtype in ("float32", "bfloat16"))
+    yield layer((1024, 1032), 1)
     yield layer((3, 0), 4, activation="silu")
     yield layer((3, 0), 4, has_bias=False)
     yield layer((64, 256), 48, activation="relu", tf32=True)
