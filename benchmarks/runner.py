@@ -22,6 +22,7 @@ GROUPS = (
     "transfers",
     "pipelines",
     "minilm",
+    "llm",
     "pool",
     "ray_calls",
     "embeddings",

@@ -1,0 +1,122 @@
+"""Loading a randomly initialised Llama, and its logits against those of transformers."""
+
+import copy
+import io
+import json
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+import torch
+
+from examples import llm
+from examples.llm.__main__ import main
+from tests.examples.llm import files
+
+TOKENS = np.random.default_rng(0).integers(2, 1024, (2, 36))
+PROMPTS = 32, 29
+
+
+async def logits_of(gpu, model):
+    """Of each row of `TOKENS`: a padded prefill, two steps together, and then each alone."""
+    cache = gpu.empty(model.cache_shape(3, 64), dtype=model.norm.dtype)
+    slots, tokens = await gpu.upload([2, 0]), await gpu.upload(TOKENS)
+
+    @gpu.pipeline
+    def prefill(tokens, slots):
+        return model.logits(model.prefill(tokens, cache, slots, gpu.arange(tokens.shape[1])))
+
+    @gpu.pipeline
+    def step(tokens, slots, lengths):
+        return model.logits(model.decode(tokens, cache, slots, lengths))
+
+    prefilled = await prefill(tokens[:, :32], slots).numpy()
+    found = [list(row[:length]) for row, length in zip(prefilled, PROMPTS, strict=True)]
+    for rows in [[0, 1]] * 2 + [[0]] * 2 + [[1]] * 5:
+        lengths = [len(found[row]) for row in rows]
+        arguments = TOKENS[rows, lengths][:, None], np.array([2, 0])[rows], lengths
+        logits = await step(*[await gpu.upload(one) for one in arguments]).numpy()
+        for row, one in zip(rows, logits, strict=True):
+            found[row].append(one[0])
+    return np.array(found, np.float32)
+
+
+def assert_matches(logits, reference, tolerance):
+    """Each position by itself, so that a bad step cannot hide among good ones."""
+    expected = reference(torch.from_numpy(TOKENS)).logits.numpy()
+    errors = np.linalg.norm(logits - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
+    assert errors.max() < tolerance
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.04)])
+async def test_a_sharded_folder(gpu, folder, reference, dtype, tolerance):
+    seen = []
+    model, _ = await llm.load(gpu, folder, dtype=dtype, progress=lambda *both: seen.append(both))
+    assert_matches(await logits_of(gpu, model), reference, tolerance)
+    sizes = [path.stat().st_size for path in folder.glob("*.safetensors")]
+    assert len(sizes) > 1
+    assert seen == sorted(seen)
+    assert seen[-1] == (sum(sizes), sum(sizes))
+
+
+async def test_a_gguf_file_with_its_own_order_of_features(gpu, folder, reference, tmp_path):
+    path = files.write_gguf(tmp_path / "llama.gguf", reference, folder, lambda name: "F32")
+    model, _ = await llm.load(gpu, path, dtype="float32")
+    assert_matches(await logits_of(gpu, model), reference, 2e-5)
+
+
+async def test_a_gguf_file_of_mixed_formats(gpu, folder, reference, tmp_path):
+    def kind_of(name):
+        return "Q8_0" if "attn_v" in name or "v_proj" in name else "Q4_0"
+
+    rounded = copy.deepcopy(reference)
+    for name, weight in rounded.named_parameters():
+        if weight.ndim == 2:
+            kind = gguf.GGMLQuantizationType[kind_of(name)]
+            weight[:] = torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
+    path = files.write_gguf(tmp_path / "llama.gguf", reference, folder, kind_of)
+    model, _ = await llm.load(gpu, path, dtype="bfloat16")
+    assert [len(matrix) for matrix in model.layers[0].query_key_value] == [1024 + 256, 256]
+    assert_matches(await logits_of(gpu, model), rounded, 0.06)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "qwen2"}, "the architecture is qwen2"),
+        ({"rope_parameters": {"rope_type": "yarn"}}, "scaling is yarn"),
+        ({"num_hidden_layers": 3}, r"has no blk\.2\.attn_norm"),
+        ({"num_hidden_layers": 1}, r"no place for the model's blk\.1\."),
+    ],
+)
+async def test_other_models_are_refused(gpu, folder, tmp_path, changes, message):
+    changed = shutil.copytree(folder, tmp_path / "changed")
+    config = json.loads((folder / "config.json").read_text())
+    (changed / "config.json").write_text(json.dumps(config | changes))
+    with pytest.raises(ValueError, match=message):
+        await llm.load(gpu, changed, dtype="float32")
+
+
+def test_the_command_refuses_what_it_cannot_load(device, folder, reference, tmp_path):
+    other = files.write_gguf(tmp_path / "a.gguf", reference, folder, lambda name: "F32", "gemma3")
+    for model, message in [
+        (other, "the architecture is gemma3"),
+        (tmp_path / "missing.gguf", "No such file"),
+        (tmp_path, r"has no config\.json"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            main([str(model), "--device", device])
+
+
+def test_the_command_chats_and_outlives_a_full_context(device, folder, monkeypatch, capsys):
+    def chat(lines):
+        monkeypatch.setattr("sys.stdin", io.StringIO(lines))
+        options = "--dtype float32 --context 64 --max-tokens 4 --seed 1"
+        main([str(folder), "--device", device, *options.split()])
+        return capsys.readouterr()
+
+    alone, after = chat("Hi\n"), chat(f"{'x' * 64}\n\nHi\n")
+    assert alone.out.strip()
+    assert after.out == "\n" + alone.out
+    assert "fills a context of 64" in after.err
