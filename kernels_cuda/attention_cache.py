@@ -28,6 +28,7 @@ WARPS = 4
 PLAIN_WARPS = 8
 PLAIN_COLUMNS = 128
 APPEND_THREADS = 256
+SMALL_APPEND_BYTES = 2**22
 
 
 class _Attender(NamedTuple):
@@ -147,14 +148,14 @@ def _append(request: KvCacheAppend, builder: Builder) -> None:
 
 
 def _checked_room(builder: Builder, request: KvCacheAppend) -> list[Word]:
-    """The words of a `Room`. If it has more to check than a block has threads, a launch does so."""
+    """The words of a `Room`. Much to check, or many blocks to check it, is worth a launch."""
     sequences, _, tokens, _ = request.key.shape
     is_paged = request.page_table is not None and tokens > 0
     pages = ceil_div(tokens - 1, request.key_cache.shape[2]) + 1 if is_paged else 1
     words: list[Word] = [sequences, tokens, pages, request.capacity()]
     words += [*_per_sequence(builder, request.offsets), *_page_table(builder, request)]
     words += [builder.status()]
-    if sequences * pages <= APPEND_THREADS:
+    if sequences * pages <= APPEND_THREADS and request.key.layout.nbytes <= SMALL_APPEND_BYTES:
         return [*words, 0]
     words += [builder.scratch((), "int32").pointer]
     struct = template("CheckRoom", _entry_type(request))
