@@ -10,8 +10,9 @@ HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
 demo: .venv/demo.stamp
 	$(BIN)/baracuda demo
 
+# A GPU has room for some thirty contexts, and a process of the pool's tests holds up to five.
 test: .venv/dev.stamp
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 6 $(PYTEST_FLAGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
