@@ -17,6 +17,7 @@ from baracuda_actor.cuda.kernels import Kernels
 from baracuda_actor.cuda.libraries import Handles, load_libraries, nvtx_functions, status_error
 from baracuda_actor.cuda.linker import Linker
 from baracuda_actor.cuda.ordering import new_event, wait_for_others
+from baracuda_actor.cuda.reuse import borrowed
 from baracuda_actor.pipelines.run import Run
 from baracuda_actor.program import Linked
 from baracuda_actor.settings import Settings
@@ -66,7 +67,8 @@ class CudaBackend:
         self._handles: list[Handles] = []
         self._private: dict[int, Handles] = {}
         with contextlib.ExitStack() as self._owned:
-            self.pool = self._own(_create_pool(ordinal), driver.cuMemPoolDestroy)
+            self.pool = int(_create_pool(ordinal))
+            self._owned.callback(driver.cuMemPoolDestroy, self.pool)
             self.driver = _words([*map(address_of, _LANE_FUNCTIONS), self.pool])
             ring = 16 * settings.mailbox_size
             status, free = self.pin(ring * len(priorities))
@@ -77,14 +79,12 @@ class CudaBackend:
             )
             self._owned = self._owned.pop_all()
 
-    def _own(self, resource: Any, destroy: Any) -> int:
-        self._owned.callback(destroy, resource)
-        return int(resource)
+    def _borrow(self, create: Any, *arguments: int) -> int:
+        return self._owned.enter_context(borrowed(self._ordinal, create, *arguments))
 
     def _add_stream(self, priority: int) -> int:
         flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        stream = call(driver.cuStreamCreateWithPriority, flags, -priority)
-        self._streams.append(self._own(stream, driver.cuStreamDestroy))
+        self._streams.append(self._borrow(driver.cuStreamCreateWithPriority, flags, -priority))
         return self._streams[-1]
 
     def _add_handles(self, priority: int) -> Handles:
@@ -98,10 +98,7 @@ class CudaBackend:
         flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         if not uses_callbacks:  # A watcher would otherwise spin while it waits.
             flags |= driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC
-        events = [
-            self._own(call(driver.cuEventCreate, flags), driver.cuEventDestroy)
-            for _ in range(_lane.MAX_MARKS)
-        ]
+        events = [self._borrow(driver.cuEventCreate, flags) for _ in range(_lane.MAX_MARKS)]
         return _words([self._handles[-1].stream, side_stream, status, *events])
 
     def enter_thread(self) -> None:
