@@ -7,6 +7,7 @@ from baracuda_protocol.index import AssignAt, Select
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from kernels_cuda.geometry import coalesced
+from kernels_cuda.gguf import dequantize
 from kernels_cuda.index_keyed import Keys, put_in_order, take, with_dims
 from kernels_cuda.kernel import template
 from kernels_cuda.map import THREADS, copy_into, for_copying, map_into, mapping_of
@@ -16,6 +17,9 @@ from kernels_cuda.source import Input, Rounded, Source
 
 @planner.register
 def _embedding(request: Embedding, builder: Builder) -> None:
+    if dtypes.packing_of(request.weight.dtype):
+        dequantize(builder, request.weight, request.input)
+        return
     table, index = builder.tensor(request.weight), builder.tensor(request.input)
     take(builder, builder.results[0], table, Keys.of_slices(builder, index, table, 0))
 

@@ -127,8 +127,16 @@ def _width(target: Layout, source: Source) -> int:
 
 def copy_into(builder: Builder, out: Buffer, source: Buffer) -> None:
     """Broadcasts and converts."""
+    if dtypes.packing_of(out.dtype):
+        out, source = _as_bytes(out), _as_bytes(source)
     out, source = for_copying(out, source)
     map_into(builder, out, "Identity", [source])
+
+
+def _as_bytes(buffer: Buffer) -> Buffer:
+    (shape, strides, _, offset), size = buffer.layout, buffer.dtype.itemsize
+    steps = (*(size * stride for stride in strides), 1)
+    return buffer.view(Layout((*shape, size), steps, bits_dtype(1), size * offset))
 
 
 def for_copying(out: Buffer, source: Buffer) -> tuple[Buffer, Buffer]:

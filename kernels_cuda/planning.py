@@ -16,6 +16,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     elementwise,
     fft,
     fused,
+    gguf,
     index,
     index_scatter,
     index_segments,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from baracuda_protocol import dtypes
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.shape_joins import Joining
 from kernels_cuda.assemble import (
@@ -30,7 +31,8 @@ TABLE_WORDS = 480
 def _join(request: Joining, builder: Builder) -> None:
     (out,), axis = builder.results, request.axis()
     pieces = [builder.tensor(one) for one in request.pieces() if one.layout.size]
-    if all(piece.dtype == out.dtype and not lies_across(piece.layout) for piece in pieces):
+    is_plain = all(piece.dtype == out.dtype and not lies_across(piece.layout) for piece in pieces)
+    if is_plain and not dtypes.packing_of(out.dtype):
         _join_at_once(builder, pieces, axis)
         return
     for piece, (start, end) in zip(pieces, _spans([x.layout for x in pieces], axis), strict=True):

@@ -6,7 +6,8 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from baracuda_protocol.dtypes import named
+from baracuda_actor.cpu.gguf import dequantized
+from baracuda_protocol.dtypes import named, packing_of
 from tests.ops.inputs import BOOL, COMPLEX, FLOAT8, FLOATS, INTEGERS, NIBBLES
 from tests.ops.rows import Precision
 
@@ -25,15 +26,21 @@ def name_of(torch_dtype):
     return str(torch_dtype).removeprefix("torch.")
 
 
+def unpacked(array):
+    """Packed rows as their values, which `test_gguf.py` compares with the `gguf` package."""
+    return dequantized(array) if packing_of(array.dtype) else array
+
+
 def wide(array):
     """The same values as a PyTorch tensor, in the widest dtype of their kind."""
+    array = unpacked(array)
     with np.errstate(invalid="ignore"):  # `empty` may hold signalling NaNs.
         return torch.from_numpy(np.array(array, WIDEST[array.dtype.name], order="C"))
 
 
 def native(array):
     """The values as a PyTorch tensor of their own dtype, or of its stand-in."""
-    name, tensor = array.dtype.name, wide(array)
+    name, tensor = unpacked(array).dtype.name, wide(array)
     if STAND_INS.get(name) == "uint8":
         tensor = tensor.clamp(max=255)
     return tensor.to(getattr(torch, STAND_INS.get(name, name)))

@@ -1,0 +1,175 @@
+// Packed weights times a few rows of input, rounded to 8 bits, by dp4a. routing.cuh says which.
+//
+// A warp takes `Rows` rows of weights at a time, and a lane every 32nd unit of them, with the loads
+// of `Steps` units of each row in flight together. Neighbouring rows go to different blocks, so a last
+// round that is not full still keeps every multiprocessor loading. Memory bandwidth is the limit.
+//
+// `T` is the type of a lone row of input, which each block rounds for itself while its first weights
+// are on their way. Or it is `RoundedTile`, if `Round` has done that.
+#pragma once
+
+#include "formats.cuh"
+#include "rounding.cuh"
+
+namespace gguf {
+
+struct RoundedUnit {
+    Pack<int, 4> halves[2];
+    Summary summary;
+
+    RoundedUnit(const RoundedTile& tile, int lane)
+        : halves{tile.halves[0][lane], tile.halves[1][lane]}, summary(tile.summaries[lane]) {}
+
+    // `factor` times the sum of the codes in one of `Runs` runs.
+    template <int Runs>
+    int sum(int run, int factor) const {
+        return __dp2a_lo(summary.sums, (factor & 255) * (Runs == 1 ? 0x0101 : 1 << 8 * run), 0);
+    }
+};
+
+// Everything but the scales is exact.
+template <class F>
+float dot(const Unit<F>& weights, const RoundedUnit& inputs) {
+    float total;
+#pragma unroll
+    for (int run = 0; run < F::runs; run++) {
+        int whole = F::zero ? inputs.sum<F::runs>(run, -F::zero) : 0;
+#pragma unroll
+        for (int i = run * 4; i < run * 4 + 8 / F::runs; i++) whole = __dp4a(int(weights.quad(i)), inputs.halves[i / 4][i % 4], whole);
+        Factors factors = weights.scales.of_run(run);
+        total = run ? total + factors.step * whole : factors.step * whole;
+        if constexpr (F::has_lows) total -= factors.low * inputs.sum<F::runs>(run, 1);
+    }
+    return total * inputs.summary.scale;
+}
+
+// Adds up each of `Count` values over a warp, and gives sum `lane * Count / 32`. At each step a lane
+// hands on half of those that it still has.
+template <int Count, int Apart = 16>
+float sum_each(const float* values) {
+    if constexpr (Count == 1) {
+        return fold_lanes<2 * Apart + !Apart>(values[0], Plus{});
+    } else {
+        bool is_upper = threadIdx.x & Apart;
+        float kept[Count / 2];
+#pragma unroll
+        for (int i = 0; i < Count / 2; i++) {
+            float lower = values[i], upper = values[Count / 2 + i];
+            kept[i] = (is_upper ? upper : lower) + __shfl_xor_sync(~0u, is_upper ? lower : upper, Apart);
+        }
+        return sum_each<Count / 2, Apart / 2>(kept);
+    }
+}
+
+template <class F, int Align, class T, class Routing, int Tokens, int Rows, int Steps, int Threads>
+struct IntegerProduct {
+    static constexpr int threads = Threads, sums = Tokens * Rows;
+    static constexpr bool rounds = !same<T, RoundedTile>;
+    // With more to compute there are fewer warps, and each must load while it computes.
+    static constexpr bool loads_ahead = Tokens > 1;
+    static_assert(sums <= 32 && (Tokens == 1 || !rounds));
+
+    struct Params {
+        Product product;
+        typename Routing::Params routing;
+    };
+
+    // A warp's first row of weights, and the first of its tiles of 32 units.
+    struct Place {
+        uint32 row, tile;
+    };
+
+    struct Batch {
+        Unit<F> units[Steps][Rows];
+    };
+
+    static void fetch(Batch& batch, const Product& p, int64 weights, Place at) {
+        uint32 rows = p.rows, units = p.units, unit = at.tile * 32 + threadIdx.x % 32;
+        int left = at.row < rows ? units - unit : 0;
+#pragma unroll
+        for (int s = 0; s < Steps; s++) {
+#pragma unroll
+            for (int r = 0; r < Rows; r++) {
+                int64 row = weights + (r ? min(at.row + r, rows - 1) : at.row) * p.pitch;
+                if (32 * s < left) batch.units[s][r].template fetch<Align, true>(row, units, unit, 32 * s);
+            }
+        }
+    }
+
+    static void add(float (&totals)[sums], const Batch& batch, const RoundedTile* (&inputs)[Tokens], uint32 units, uint32 tile) {
+        int lane = threadIdx.x % 32, left = units - tile * 32 - lane;
+#pragma unroll
+        for (int s = 0; s < Steps; s++) {
+            if (32 * s >= left) continue;
+#pragma unroll
+            for (int t = 0; t < Tokens; t++) {
+                if constexpr (!rounds) __builtin_assume(__isGlobal(inputs[t]));
+                RoundedUnit own((inputs[t] + tile)[s], lane);
+#pragma unroll
+                for (int r = 0; r < Rows; r++) totals[t * Rows + r] += dot(batch.units[s][r], own);
+            }
+        }
+    }
+
+    // Every warp asks for its inputs before any asks for weights, behind which they would arrive late.
+    template <class Start>
+    static const RoundedTile* round(int64 row, uint32 units, Start start_weights) {
+        constexpr int early = sizeof(T) == 2 ? 2 : 1;
+        extern __shared__ RoundedTile tiles[];
+        uint32 places = (4 * units + 31) / 32 * 32;
+        Pack<T, 8> packs[early];
+#pragma unroll
+        for (int i = 0; i < early; i++) packs[i] = eight_of<T>(row, units, threadIdx.x + i * threads);
+        __syncthreads();
+        start_weights();
+#pragma unroll
+        for (int i = 0; i < early; i++)
+            if (threadIdx.x + i * threads < places) round_into(tiles, threadIdx.x + i * threads, packs[i]);
+#pragma unroll 1
+        for (uint32 place = threadIdx.x + early * threads; place < places; place += threads)
+            round_into(tiles, place, eight_of<T>(row, units, place));
+        __syncthreads();
+        return tiles;
+    }
+
+    static void run(const Params& params) {
+        const Product& p = params.product;
+        uint32 jobs = p.jobs, rows = p.rows, units = p.units, job = 0, part = blockIdx.x, parts = gridDim.x;
+        if (jobs > 1) job = part % jobs, part /= jobs, parts /= jobs;
+        Routing routing(params.routing, job);
+        if (!routing.count) return;
+
+        Place at = {(threadIdx.x / 32 * parts + part) * Rows, 0};
+        Batch batch;
+        const RoundedTile* inputs[Tokens];
+        auto input = [&](int t) { return p.inputs + routing.input(min(t, routing.count - 1)) * p.input_pitch; };
+        if constexpr (rounds) {
+            inputs[0] = round(input(0), units, [&] { fetch(batch, p, routing.weights, at); });
+        } else {
+            fetch(batch, p, routing.weights, at);
+#pragma unroll
+            for (int t = 0; t < Tokens; t++) inputs[t] = (const RoundedTile*)input(t);
+        }
+
+        float totals[sums] = {};
+        while (at.row < rows) {
+            bool ends = (at.tile + Steps) * 32 >= units;
+            Place next = ends ? Place{at.row + parts * (threads / 32 * Rows), 0} : Place{at.row, at.tile + Steps};
+            Batch current = batch;
+            if constexpr (loads_ahead) fetch(batch, p, routing.weights, next);
+            add(totals, current, inputs, units, at.tile);
+            if constexpr (!loads_ahead) fetch(batch, p, routing.weights, next);
+            if (ends) {
+                float total = sum_each<sums>(totals);
+                int which = threadIdx.x % 32 / (32 / sums), token = which / Rows;
+                uint32 row = at.row + which % Rows;
+                if (threadIdx.x % (32 / sums) == 0 && token < routing.count && row < rows) routing.store(token, row, total);
+#pragma unroll
+                for (float& one : totals) one = 0;
+            }
+            at = next;
+        }
+    }
+};
+
+}  // namespace gguf
