@@ -16,6 +16,7 @@ GROUPS = (
     "bandwidth",
     "attention",
     "decode",
+    "moe",
     "blas",
     "solver",
     "fft",

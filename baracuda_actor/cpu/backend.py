@@ -21,6 +21,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     gguf,
     index,
     index_scatter,
+    moe,
     norm,
     quant,
     random,

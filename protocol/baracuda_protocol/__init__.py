@@ -38,6 +38,7 @@ from baracuda_protocol.index import Embedding, Gather, IndexSelect, WriteSlice
 from baracuda_protocol.index_scatter import IndexAdd, Scatter, ScatterAdd
 from baracuda_protocol.index_segments import EmbeddingBag, SegmentReduce
 from baracuda_protocol.layout import Layout
+from baracuda_protocol.moe import MoeLinear
 from baracuda_protocol.norm import GroupNorm, LayerNorm, LogSoftmax, Normalize, RmsNorm, Softmax
 from baracuda_protocol.norm_channels import BatchNorm, InstanceNorm
 from baracuda_protocol.operand import Operand
@@ -88,16 +89,16 @@ __all__ = [
     "LeakyRelu", "Lerp", "Lgamma", "Linear", "LinearW8a8", "Linspace", "Log", "Log1p", "Log2",
     "Log10", "LogSoftmax", "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor",
     "Logit", "Logsumexp", "Lstsq", "Lt", "LuFactor", "LuSolve", "MaskedFill", "Matmul", "Maximum",
-    "Mean", "Minimum", "Mish", "Mul", "Narrow", "Ne", "Neg", "Nextafter", "Nonzero", "Normalize",
-    "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Prelu", "Prod", "Qr",
-    "Quantize", "Rand", "Randn", "Real", "Reciprocal", "ReduceTo", "Reglu", "Relu", "Relu6",
-    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll",
-    "Rope", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention",
-    "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
-    "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "Softmax", "Softplus", "Softshrink",
-    "Softsign", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split", "Sqrt", "Square",
-    "Squeeze", "Stack", "Std", "Step", "Sub", "Sum", "Svd", "SvdTruncated", "Svdvals", "Swap",
-    "Swiglu", "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold", "Topk", "Trace", "Transpose",
-    "Tril", "Triu", "Trsm", "Trunc", "UniqueConsecutive", "Unsqueeze", "Var", "VectorNorm", "Where",
-    "WriteSlice", "Zeros", "message",
+    "Mean", "Minimum", "Mish", "MoeLinear", "Mul", "Narrow", "Ne", "Neg", "Nextafter", "Nonzero",
+    "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad", "Permute", "Pow", "Prelu",
+    "Prod", "Qr", "Quantize", "Rand", "Randn", "Real", "Reciprocal", "ReduceTo", "Reglu", "Relu",
+    "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm",
+    "Roll", "Rope", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar",
+    "ScaledDotProductAttention", "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted",
+    "SegmentReduce", "Selu", "Sigmoid", "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet",
+    "Softmax", "Softplus", "Softshrink", "Softsign", "Solve", "SolveTriangular", "Sort",
+    "Sparsemax", "Split", "Sqrt", "Square", "Squeeze", "Stack", "Std", "Step", "Sub", "Sum", "Svd",
+    "SvdTruncated", "Svdvals", "Swap", "Swiglu", "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold",
+    "Topk", "Trace", "Transpose", "Tril", "Triu", "Trsm", "Trunc", "UniqueConsecutive", "Unsqueeze",
+    "Var", "VectorNorm", "Where", "WriteSlice", "Zeros", "message",
 ]
