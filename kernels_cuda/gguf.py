@@ -2,11 +2,12 @@
 
 from baracuda_protocol import GgufDequantize, GgufLinear
 from baracuda_protocol.block_formats import FORMATS, UNIT
+from baracuda_protocol.fused import FusedLinear
 from baracuda_protocol.gguf import GgufPack, require_packed
 from baracuda_protocol.operand import Operand
-from kernels_cuda import gguf_products
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div
+from kernels_cuda.gguf_products import ALONE, Neighbours, Routing, launch, tokens_for
 from kernels_cuda.kernel import template
 from kernels_cuda.map import dense, reshaped
 from kernels_cuda.plan import Builder, planner
@@ -52,21 +53,23 @@ def dequantize(builder: Builder, weight: Operand, indices: Operand | None = None
 planner.register(GgufDequantize, lambda request, builder: dequantize(builder, request.weight))
 
 
-@planner.register
-def _linear(request: GgufLinear, builder: Builder) -> None:
+def linear(
+    request: GgufLinear | FusedLinear, builder: Builder, neighbours: Neighbours = ALONE
+) -> None:
     (out,), weight = builder.results, builder.tensor(request.weight)
     (columns,) = request.weight.shape
     total = out.layout.size // columns
     addend: list[Word] = [0, 0, 0]
     if request.bias is not None:
-        spread = builder.tensor(request.bias).view(
-            request.bias.layout.broadcast_to(out.layout.shape)
-        )
-        bias = reshaped(builder, spread, (total, columns))
+        spread = request.bias.layout.broadcast_to(out.layout.shape)
+        bias = reshaped(builder, builder.tensor(request.bias).view(spread), (total, columns))
         addend = [bias.pointer, *bias.layout.strides]
-    tokens = gguf_products.tokens_for(total)
+    tokens = tokens_for(total)
     words = [weight.pointer, total, out.pointer, columns, *addend]
     struct, jobs = template("gguf::InOrder", out.dtype, tokens), ceil_div(total, tokens)
-    routing = gguf_products.Routing("gguf/routing.cuh", struct, words, jobs, tokens)
-    gguf_products.launch(builder, routing, builder.tensor(request.input), weight.layout)
+    routing = Routing("gguf/routing.cuh", struct, words, jobs, tokens)
+    launch(builder, routing, builder.tensor(request.input), weight.layout, neighbours)
     builder.flops = 2 * columns * request.input.layout.size
+
+
+planner.register(GgufLinear, linear)

@@ -10,7 +10,7 @@ from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.gguf import MAX_INTEGER_ROWS, half_for
 from baracuda_protocol.layout import ALIGNMENT, Layout
-from kernels_cuda.calls import Word
+from kernels_cuda.calls import Pointer, Word
 from kernels_cuda.geometry import ceil_div, is_packable, power_of_two_above
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into
@@ -46,12 +46,33 @@ class Routing(NamedTuple):
     """The most rows of input in a job. Up to 8 are multiplied as integers."""
 
 
+class Neighbours(NamedTuple):
+    """What a `FusedLinear` adds to the product of a lone row."""
+
+    gates: Pointer | None = None
+    scales: Pointer | None = None
+    eps: float = 0.0
+
+
+ALONE = Neighbours()
+
+
 def tokens_for(rows: int) -> int:
     """The size of job that suits so many rows of input to one matrix."""
     return min(power_of_two_above(rows), MAX_TOKENS)
 
 
-def launch(builder: Builder, routing: Routing, inputs: Buffer, weights: Layout) -> None:
+def rounds_in_block(columns: int) -> bool:
+    return columns <= _SHARED_TILES[-1] * _TILE
+
+
+def launch(
+    builder: Builder,
+    routing: Routing,
+    inputs: Buffer,
+    weights: Layout,
+    neighbours: Neighbours = ALONE,
+) -> None:
     """The rows of `inputs` count in row-major order. Each job's matrix lies as `weights` does."""
     packing = dtypes.packing_of(weights.dtype)
     assert packing is not None and routing.tokens == tokens_for(routing.tokens)
@@ -63,7 +84,7 @@ def launch(builder: Builder, routing: Routing, inputs: Buffer, weights: Layout) 
     else:
         is_wide = dtypes.name_of(inputs.dtype) == "float64"
         dtype = dtypes.named("float32") if is_wide else inputs.dtype
-        _as_integers(planned, _as_matrix(builder, inputs, dtype))
+        _as_integers(planned, _as_matrix(builder, inputs, dtype), neighbours)
 
 
 class _Product(NamedTuple):
@@ -109,32 +130,33 @@ def _rounded(builder: Builder, inputs: Buffer) -> Buffer:
     return out
 
 
-def _batch(packing: Packing, tokens: int) -> tuple[int, int]:
+def _batch(packing: Packing, tokens: int, is_gated: bool) -> tuple[int, int]:
     """The rows, and the units of each, that a thread loads together."""
     batch = (LONE_BATCH if tokens == 1 else FEW_BATCH) // (
         2 if packing.format.fields == (8,) else 1
     )
     # Rows that are loaded together share each read of the inputs.
-    least_rows = min(max(tokens // 2, 1 + (tokens > 1)), batch)
+    least_rows = min(max(tokens // 2, 1 + (tokens > 1 or is_gated)), batch)
     steps = min(power_of_two_above(ceil_div(packing.columns, _TILE)), batch // least_rows)
-    return min(batch // steps, 32 // tokens), steps
+    return 2 if is_gated else min(batch // steps, 32 // tokens), steps
 
 
-def _as_integers(product: _Product, inputs: Buffer) -> None:
-    builder, routing, packing = product[:3]
+def _as_integers(product: _Product, inputs: Buffer, neighbours: Neighbours) -> None:
+    (builder, routing, packing), (gates, scales, eps) = product[:3], neighbours
+    is_normed, is_gated = scales is not None, gates is not None
     threads = LONE_THREADS if routing.tokens == 1 else FEW_THREADS
     fitting = (n for n in _SHARED_TILES if routing.tokens == 1 and packing.columns <= n * _TILE)
     if not (shared := next(fitting, 0) * _TILE_BYTES):
         inputs = _rounded(builder, inputs)
-    rows, steps = _batch(packing, routing.tokens)
+    rows, steps = _batch(packing, routing.tokens, is_gated)
     parts = ceil_div(product.rows, rows * MIN_WARPS)
     if routing.jobs > 1:
         parts = min(parts, max(MULTIPROCESSORS // routing.jobs, 1))
     kind = inputs.dtype if shared else "gguf::RoundedTile"
     builder.launch(
         ["gguf/integers.cuh", routing.header],
-        product.struct("IntegerProduct", kind, rows, steps, threads),
-        product.words(inputs),
+        product.struct("IntegerProduct", kind, rows, steps, threads, is_normed, is_gated),
+        [*product.words(inputs), gates or 0, scales or 0, eps],
         blocks=routing.jobs * parts,
         threads=threads,
         shared=shared,

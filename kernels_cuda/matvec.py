@@ -3,8 +3,10 @@
 from baracuda_protocol import dtypes
 from baracuda_protocol.fused import FusedLinear
 from baracuda_protocol.layout import ALIGNMENT, Layout
+from kernels_cuda import gguf
 from kernels_cuda.calls import Pointer, Word
 from kernels_cuda.geometry import ceil_div, is_packable
+from kernels_cuda.gguf_products import Neighbours, rounds_in_block
 from kernels_cuda.kernel import template
 from kernels_cuda.plan import Buffer, Builder, planner
 
@@ -24,11 +26,14 @@ def is_vector(layout: Layout, length: int) -> bool:
 
 
 def suits(matrix: Layout, vector: Layout) -> bool:
-    rows, length = matrix.shape
-    if rows < MIN_ROWS or length not in LENGTHS or not is_vector(vector, length):
+    """Whether their product has a kernel that takes a `FusedLinear`."""
+    length = vector.shape[-1]
+    if dtypes.name_of(dtypes.widened(vector.dtype)) != "float32" or not is_vector(vector, length):
         return False
-    is_narrow = dtypes.name_of(dtypes.widened(matrix.dtype)) == "float32"
-    return is_narrow and is_packable(matrix, ALIGNMENT // matrix.dtype.itemsize)
+    if dtypes.packing_of(matrix.dtype):
+        return rounds_in_block(length)
+    is_large = matrix.shape[0] >= MIN_ROWS and length in LENGTHS
+    return is_large and is_packable(matrix, ALIGNMENT // matrix.dtype.itemsize)
 
 
 def launch(
@@ -51,7 +56,10 @@ def _fused_linear(request: FusedLinear, builder: Builder) -> None:
     matrix, vector = builder.tensor(request.weight), builder.tensor(request.input)
     optional = request.bias, request.gate_weight, request.norm_weight
     bias, gates, scales = (None if x is None else builder.tensor(x).pointer for x in optional)
-    _launch(builder, builder.results[0], matrix, vector, bias, gates, scales, request.eps)
+    if dtypes.packing_of(matrix.dtype):
+        gguf.linear(request, builder, Neighbours(gates, scales, request.eps))
+    else:
+        _launch(builder, builder.results[0], matrix, vector, bias, gates, scales, request.eps)
 
 
 def _launch(

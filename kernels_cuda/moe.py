@@ -33,7 +33,7 @@ class _Shares(NamedTuple):
     routing: str
     words: list[Word]
     """Those of `moe::Places`."""
-    count: int
+    total: int
 
 
 class _Launch(NamedTuple):
@@ -89,7 +89,7 @@ def _multiply_packed(request: MoeLinear, builder: Builder, products: Buffer) -> 
         size = gguf_products.tokens_for(max(round(usual), 16))
     shares = _route(request, builder, experts, products, size)
     struct = template("moe::Job", shares.routing, products.dtype)
-    routing = gguf_products.Routing("moe/routing.cuh", struct, shares.words, shares.count, size)
+    routing = gguf_products.Routing("moe/routing.cuh", struct, shares.words, shares.total, size)
     gguf_products.launch(builder, routing, builder.tensor(request.input), experts.layout)
 
 
@@ -114,7 +114,7 @@ def _multiply_dense(request: MoeLinear, builder: Builder, products: Buffer) -> N
     parts = ceil_div(outputs, rows)
     steps = [x.layout.strides[0], experts.layout.strides[1]]
     words: list[Word] = [*shares.words, x.pointer, *steps, x.layout.shape[1], parts]
-    blocks = shares.count * parts
+    blocks = shares.total * parts
     builder.launch(["moe/dense.cuh"], struct, words, blocks=blocks, **launch._asdict())
 
 

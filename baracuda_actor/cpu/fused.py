@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_actor.cpu.arrays import widened
+from baracuda_actor.cpu import gguf
+from baracuda_actor.cpu.arrays import values, widened
 from baracuda_actor.cpu.elementwise import apply, array_of
 from baracuda_actor.cpu.functors import FUNCTIONS
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
+from baracuda_protocol.dtypes import packing_of
 from baracuda_protocol.fused import Fused, FusedLinear
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
@@ -43,7 +45,14 @@ def _linear(request: FusedLinear) -> Any:
     row = widened(request.input)
     if request.norm_weight is not None:
         row = row / np.sqrt(np.mean(row * row) + request.eps) * widened(request.norm_weight)
-    result = row @ widened(request.weight).T
+    result = _product(row, request.weight)
     if request.gate_weight is not None:
-        return FUNCTIONS["Swiglu"](result, row @ widened(request.gate_weight).T)
+        return FUNCTIONS["Swiglu"](result, _product(row, request.gate_weight))
     return result if request.bias is None else result + widened(request.bias)
+
+
+def _product(row: Array, weight: Operand) -> Any:
+    if packing_of(weight.dtype):
+        sums = gguf.product(row.reshape(1, -1), values(weight), is_integer=True)
+        return sums.reshape(*row.shape[:-1], -1)
+    return row @ widened(weight).T

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from baracuda_protocol.dtypes import DType
+from baracuda_protocol.dtypes import DType, packing_of
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request
@@ -61,7 +61,7 @@ class FusedWrite(Fused):
 
 
 class FusedLinear(Request):
-    """A `linear` of one row, whose values stay in float32 from the input to the result.
+    """A `linear` or a `gguf_linear` of one row, with no rounding to halves before the result.
 
     With `norm_weight` the input first passes through `rms_norm`. With `gate_weight`, which lies as
     `weight` does, the result is the `swiglu` of the two products.
@@ -83,7 +83,7 @@ class FusedLinear(Request):
     def op_name(self) -> str:  # type: ignore[override]
         parts = {
             "rms_norm": self.norm_weight,
-            "linear": self.weight,
+            "gguf_linear" if packing_of(self.weight.dtype) else "linear": self.weight,
             "bias": self.bias,
             "swiglu": self.gate_weight,
         }

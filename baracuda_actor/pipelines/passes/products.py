@@ -4,7 +4,7 @@ For one row those ops are all latency, and a launch costs as much as reading meg
 """
 
 from baracuda_actor.pipelines.graph import Graph, Node, Uses
-from baracuda_protocol import Linear, Request, RmsNorm, Swiglu
+from baracuda_protocol import GgufLinear, Linear, Request, RmsNorm, Swiglu
 from baracuda_protocol.fused import FusedLinear
 from baracuda_protocol.operand import Operand
 
@@ -50,15 +50,19 @@ def _reads_whole(reader: Request, value: Operand) -> bool:
 def _as_fused(request: Request) -> FusedLinear | None:
     if type(request) is FusedLinear:
         return request
-    if type(request) is not Linear or request.activation or request.weight.ndim != 2:
+    if type(request) is not GgufLinear and (type(request) is not Linear or not _is_plain(request)):
         return None
     from kernels_cuda import matvec  # The planners are slow to import.
 
-    bias, rows = request.bias, request.weight.shape[:1]
-    is_row = bias is None or (bias.shape == rows and bias.layout.is_contiguous)
-    if is_row and matvec.suits(request.weight.layout, request.input.layout):
-        return FusedLinear(request.input, request.weight, bias)
+    if matvec.suits(request.weight.layout, request.input.layout):
+        return FusedLinear(request.input, request.weight, request.bias)
     return None
+
+
+def _is_plain(linear: Linear) -> bool:
+    bias, rows = linear.bias, linear.weight.shape[:1]
+    is_row = bias is None or (bias.shape == rows and bias.layout.is_contiguous)
+    return is_row and linear.weight.ndim == 2 and not linear.activation
 
 
 def _after_norm(norm: RmsNorm, reader: Request) -> Request | None:
@@ -68,7 +72,7 @@ def _after_norm(norm: RmsNorm, reader: Request) -> Request | None:
         return None
     from kernels_cuda import matvec
 
-    length = product.weight.shape[1]
+    length = product.input.shape[-1]
     if not all(matvec.is_vector(one.layout, length) for one in norm.tensors()):
         return None
     row = Operand(product.input.layout._replace(offset=norm.input.layout.offset), norm.input.handle)

@@ -4,12 +4,13 @@
 // of `Steps` units of each row in flight together. Neighbouring rows go to different blocks, so a last
 // round that is not full still keeps every multiprocessor loading. Memory bandwidth is the limit.
 //
-// `T` is the type of a lone row of input, which each block rounds for itself while its first weights
-// are on their way. Or it is `RoundedTile`, if `Round` has done that.
+// `T` is the type of a `LoneRow`, or else `RoundedTile`, if `Round` has done the rounding. If `Gated`,
+// a warp takes a row of weights and the row that gates it, as in SwiGLU.
 #pragma once
 
+#include "../elementwise.cuh"
 #include "formats.cuh"
-#include "rounding.cuh"
+#include "lone.cuh"
 
 namespace gguf {
 
@@ -61,17 +62,18 @@ float sum_each(const float* values) {
     }
 }
 
-template <class F, int Align, class T, class Routing, int Tokens, int Rows, int Steps, int Threads>
+template <class F, int Align, class T, class Routing, int Tokens, int Rows, int Steps, int Threads, bool Normed, bool Gated>
 struct IntegerProduct {
-    static constexpr int threads = Threads, sums = Tokens * Rows;
+    static constexpr int threads = Threads, sums = Tokens * Rows, outputs = Gated ? 1 : Rows;
     static constexpr bool rounds = !same<T, RoundedTile>;
     // With more to compute there are fewer warps, and each must load while it computes.
     static constexpr bool loads_ahead = Tokens > 1;
-    static_assert(sums <= 32 && (Tokens == 1 || !rounds));
+    static_assert(sums <= 32 && (rounds ? Tokens == 1 : !Normed && !Gated) && (!Gated || Rows == 2));
 
     struct Params {
         Product product;
         typename Routing::Params routing;
+        Neighbours neighbours;
     };
 
     // A warp's first row of weights, and the first of its tiles of 32 units.
@@ -83,14 +85,16 @@ struct IntegerProduct {
         Unit<F> units[Steps][Rows];
     };
 
-    static void fetch(Batch& batch, const Product& p, int64 weights, Place at) {
+    static void fetch(Batch& batch, const Params& params, int64 weights, Place at) {
+        const Product& p = params.product;
         uint32 rows = p.rows, units = p.units, unit = at.tile * 32 + threadIdx.x % 32;
         int left = at.row < rows ? units - unit : 0;
 #pragma unroll
         for (int s = 0; s < Steps; s++) {
 #pragma unroll
             for (int r = 0; r < Rows; r++) {
-                int64 row = weights + (r ? min(at.row + r, rows - 1) : at.row) * p.pitch;
+                int64 matrix = r < outputs ? weights : params.neighbours.gates;
+                int64 row = matrix + (r % outputs ? min(at.row + r, rows - 1) : at.row) * p.pitch;
                 if (32 * s < left) batch.units[s][r].template fetch<Align, true>(row, units, unit, 32 * s);
             }
         }
@@ -111,25 +115,13 @@ struct IntegerProduct {
         }
     }
 
-    // Every warp asks for its inputs before any asks for weights, behind which they would arrive late.
-    template <class Start>
-    static const RoundedTile* round(int64 row, uint32 units, Start start_weights) {
-        constexpr int early = sizeof(T) == 2 ? 2 : 1;
-        extern __shared__ RoundedTile tiles[];
-        uint32 places = (4 * units + 31) / 32 * 32;
-        Pack<T, 8> packs[early];
-#pragma unroll
-        for (int i = 0; i < early; i++) packs[i] = eight_of<T>(row, units, threadIdx.x + i * threads);
-        __syncthreads();
-        start_weights();
-#pragma unroll
-        for (int i = 0; i < early; i++)
-            if (threadIdx.x + i * threads < places) round_into(tiles, threadIdx.x + i * threads, packs[i]);
-#pragma unroll 1
-        for (uint32 place = threadIdx.x + early * threads; place < places; place += threads)
-            round_into(tiles, place, eight_of<T>(row, units, place));
-        __syncthreads();
-        return tiles;
+    static void finish(const float (&totals)[sums], float factor, const Routing& routing, uint32 top, uint32 rows) {
+        constexpr int lanes = 32 / (Tokens * outputs);
+        float total = sum_each<sums>(totals) * factor;
+        if constexpr (Gated) total = Swiglu{}(total, __shfl_xor_sync(~0u, total, 16));
+        int which = threadIdx.x % 32 / lanes, token = which / outputs;
+        uint32 row = top + which % outputs;
+        if (threadIdx.x % lanes == 0 && token < routing.count && row < rows) routing.store(token, row, total);
     }
 
     static void run(const Params& params) {
@@ -139,14 +131,18 @@ struct IntegerProduct {
         Routing routing(params.routing, job);
         if (!routing.count) return;
 
-        Place at = {(threadIdx.x / 32 * parts + part) * Rows, 0};
+        Place at = {(threadIdx.x / 32 * parts + part) * outputs, 0};
         Batch batch;
         const RoundedTile* inputs[Tokens];
         auto input = [&](int t) { return p.inputs + routing.input(min(t, routing.count - 1)) * p.input_pitch; };
+        float factor = 1;
         if constexpr (rounds) {
-            inputs[0] = round(input(0), units, [&] { fetch(batch, p, routing.weights, at); });
+            extern __shared__ RoundedTile tiles[];
+            LoneRow<T, threads, Normed> lone{input(0), params.neighbours, units};
+            factor = lone.round(tiles, [&] { fetch(batch, params, routing.weights, at); });
+            inputs[0] = tiles;
         } else {
-            fetch(batch, p, routing.weights, at);
+            fetch(batch, params, routing.weights, at);
 #pragma unroll
             for (int t = 0; t < Tokens; t++) inputs[t] = (const RoundedTile*)input(t);
         }
@@ -154,16 +150,13 @@ struct IntegerProduct {
         float totals[sums] = {};
         while (at.row < rows) {
             bool ends = (at.tile + Steps) * 32 >= units;
-            Place next = ends ? Place{at.row + parts * (threads / 32 * Rows), 0} : Place{at.row, at.tile + Steps};
+            Place next = ends ? Place{at.row + parts * (threads / 32 * outputs), 0} : Place{at.row, at.tile + Steps};
             Batch current = batch;
-            if constexpr (loads_ahead) fetch(batch, p, routing.weights, next);
+            if constexpr (loads_ahead) fetch(batch, params, routing.weights, next);
             add(totals, current, inputs, units, at.tile);
-            if constexpr (!loads_ahead) fetch(batch, p, routing.weights, next);
+            if constexpr (!loads_ahead) fetch(batch, params, routing.weights, next);
             if (ends) {
-                float total = sum_each<sums>(totals);
-                int which = threadIdx.x % 32 / (32 / sums), token = which / Rows;
-                uint32 row = at.row + which % Rows;
-                if (threadIdx.x % (32 / sums) == 0 && token < routing.count && row < rows) routing.store(token, row, total);
+                finish(totals, factor, routing, at.row, rows);
 #pragma unroll
                 for (float& one : totals) one = 0;
             }
