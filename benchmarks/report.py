@@ -24,7 +24,12 @@ def _cells(row: Row) -> list[str]:
     bound = "at least" if row.higher_is_better else "at most"
     target = f"{bound} {row.target}" if row.ratio is None else f"{row.target}x"
     shares = ["" if share is None else f"{share:.0%}" for share in row.share or (None, None)]
-    verdict = ["", *shares, ""] if row.target is None else [target, *shares, _VERDICTS[row.met]]
+    is_judged = row.target is not None or shares[1]
+    verdict = [
+        "" if row.target is None else target,
+        *shares,
+        _VERDICTS[row.met] if is_judged else "",
+    ]
     return [row.name, row.unit, _figure(row.ours), _figure(row.peer), ratio, *verdict]
 
 

@@ -23,6 +23,7 @@ GROUPS = (
     "transfers",
     "pipelines",
     "minilm",
+    "gguf",
     "llm",
     "pool",
     "ray_calls",
