@@ -18,19 +18,19 @@ LLAMA_3_ROPE = {
 }
 
 
-def random_llama():
-    """Just wide enough for the kernels that real models use."""
+def random_llama(heads=16):
+    """With 16 heads it is just wide enough for the kernels that real models use."""
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=1024,
-        hidden_size=1024,
-        intermediate_size=1280,
+        hidden_size=64 * heads,
+        intermediate_size=80 * heads,
         num_hidden_layers=2,
-        num_attention_heads=16,
-        num_key_value_heads=4,
+        num_attention_heads=heads,
+        num_key_value_heads=max(heads // 4, 1),
         max_position_embeddings=512,
         rope_parameters=dict(LLAMA_3_ROPE),
-        initializer_range=0.04,
+        initializer_range=0.16 / heads**0.5,
         bos_token_id=0,
         eos_token_id=1,
     )
@@ -42,7 +42,7 @@ def random_llama():
 
 
 def write_folder(folder, model):
-    """In shards, with a tokenizer that has a token for each byte."""
+    """In shards if it is wide, with a tokenizer that has a token for each byte."""
     model.save_pretrained(folder, max_shard_size="20MB")
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -22,8 +22,14 @@ REQUESTS = [
 
 
 @pytest.fixture
-async def engine(gpu, folder):
-    model, _ = await llm.load(gpu, folder, dtype="float32")
+def llama(request, device):
+    """Only on a GPU does the width choose between kernels for one row and for a batch."""
+    return request.getfixturevalue("narrow" if device == "cpu" else "wide")
+
+
+@pytest.fixture
+async def engine(gpu, llama):
+    model, _ = await llm.load(gpu, llama[1], dtype="float32")
     return llm.Engine(llm.Decoder(gpu, model, slots=4, context=CONTEXT))
 
 
@@ -39,8 +45,8 @@ async def listed(tokens):
     return [token async for token in tokens]
 
 
-async def test_greedy_tokens_are_those_of_transformers(engine, reference):
-    prompt, _, count = REQUESTS[0]
+async def test_greedy_tokens_are_those_of_transformers(engine, llama):
+    (prompt, _, count), (reference, _) = REQUESTS[0], llama
     tokens = await listed(engine.generate(*REQUESTS[0]))
     logits = reference(torch.tensor([prompt + tokens])).logits[0]
     assert tokens == logits[-count - 1 : -1].argmax(-1).tolist()

@@ -1,7 +1,6 @@
 """Loading a randomly initialised Llama, and its logits against those of transformers."""
 
 import copy
-import io
 import json
 import shutil
 
@@ -11,7 +10,6 @@ import pytest
 import torch
 
 from examples import llm
-from examples.llm.__main__ import main
 from tests.examples.llm import files
 
 TOKENS = np.random.default_rng(0).integers(2, 1024, (2, 36))
@@ -50,8 +48,8 @@ def assert_matches(logits, reference, tolerance):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.04)])
-async def test_a_sharded_folder(gpu, folder, reference, dtype, tolerance):
-    seen = []
+async def test_a_sharded_folder(gpu, wide, dtype, tolerance):
+    (reference, folder), seen = wide, []
     model, _ = await llm.load(gpu, folder, dtype=dtype, progress=lambda *both: seen.append(both))
     assert_matches(await logits_of(gpu, model), reference, tolerance)
     sizes = [path.stat().st_size for path in folder.glob("*.safetensors")]
@@ -60,25 +58,36 @@ async def test_a_sharded_folder(gpu, folder, reference, dtype, tolerance):
     assert seen[-1] == (sum(sizes), sum(sizes))
 
 
-async def test_a_gguf_file_with_its_own_order_of_features(gpu, folder, reference, tmp_path):
+async def test_a_gguf_file_with_its_own_order_of_features(gpu, narrow, tmp_path):
+    reference, folder = narrow
     path = files.write_gguf(tmp_path / "llama.gguf", reference, folder, lambda name: "F32")
     model, _ = await llm.load(gpu, path, dtype="float32")
     assert_matches(await logits_of(gpu, model), reference, 2e-5)
 
 
-async def test_a_gguf_file_of_mixed_formats(gpu, folder, reference, tmp_path):
+async def test_a_gguf_file_of_mixed_formats(gpu, wide, tmp_path):
     def kind_of(name):
         return "Q8_0" if "attn_v" in name or "v_proj" in name else "Q4_0"
 
-    rounded = copy.deepcopy(reference)
+    rounded = copy.deepcopy(wide[0])
     for name, weight in rounded.named_parameters():
         if weight.ndim == 2:
             kind = gguf.GGMLQuantizationType[kind_of(name)]
             weight[:] = torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
-    path = files.write_gguf(tmp_path / "llama.gguf", reference, folder, kind_of)
+    path = files.write_gguf(tmp_path / "llama.gguf", *wide, kind_of)
     model, _ = await llm.load(gpu, path, dtype="bfloat16")
     assert [len(matrix) for matrix in model.layers[0].query_key_value] == [1024 + 256, 256]
     assert_matches(await logits_of(gpu, model), rounded, 0.06)
+
+
+@pytest.fixture
+def copied(narrow, tmp_path):
+    return shutil.copytree(narrow[1], tmp_path / "copied")
+
+
+def configure(folder, changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.mark.parametrize(
@@ -90,33 +99,7 @@ async def test_a_gguf_file_of_mixed_formats(gpu, folder, reference, tmp_path):
         ({"num_hidden_layers": 1}, r"no place for the model's blk\.1\."),
     ],
 )
-async def test_other_models_are_refused(gpu, folder, tmp_path, changes, message):
-    changed = shutil.copytree(folder, tmp_path / "changed")
-    config = json.loads((folder / "config.json").read_text())
-    (changed / "config.json").write_text(json.dumps(config | changes))
+async def test_other_models_are_refused(gpu, copied, changes, message):
+    configure(copied, changes)
     with pytest.raises(ValueError, match=message):
-        await llm.load(gpu, changed, dtype="float32")
-
-
-def test_the_command_refuses_what_it_cannot_load(device, folder, reference, tmp_path):
-    other = files.write_gguf(tmp_path / "a.gguf", reference, folder, lambda name: "F32", "gemma3")
-    for model, message in [
-        (other, "the architecture is gemma3"),
-        (tmp_path / "missing.gguf", "No such file"),
-        (tmp_path, r"has no config\.json"),
-    ]:
-        with pytest.raises(SystemExit, match=message):
-            main([str(model), "--device", device])
-
-
-def test_the_command_chats_and_outlives_a_full_context(device, folder, monkeypatch, capsys):
-    def chat(lines):
-        monkeypatch.setattr("sys.stdin", io.StringIO(lines))
-        options = "--dtype float32 --context 64 --max-tokens 4 --seed 1"
-        main([str(folder), "--device", device, *options.split()])
-        return capsys.readouterr()
-
-    alone, after = chat("Hi\n"), chat(f"{'x' * 64}\n\nHi\n")
-    assert alone.out.strip()
-    assert after.out == "\n" + alone.out
-    assert "fills a context of 64" in after.err
+        await llm.load(gpu, copied, dtype="float32")

@@ -44,14 +44,14 @@ def prompt(tokenizer):
 
 
 async def test_32_greedy_tokens_are_those_of_transformers(smollm, prompt):
-    expected = smollm.generate(torch.tensor([prompt]), max_new_tokens=32, do_sample=False)
+    """If each is the likeliest after those before it, they are what `generate` would give."""
     async with ba.Service("cpu") as gpu:
         model, vocabulary = await llm.load(gpu, NAME)
         assert vocabulary.prompt(MESSAGES) == prompt
         engine = llm.Engine(llm.Decoder(gpu, model, slots=1, context=128), vocabulary.stop_tokens)
         tokens = [token async for token in engine.generate(prompt, llm.Sampling(0), 32)]
-    assert len(tokens) == 32
-    assert tokens == expected[0, len(prompt) :].tolist()
+    logits = smollm(torch.tensor([prompt + tokens[:-1]]), logits_to_keep=32).logits
+    assert tokens == logits[0].argmax(-1).tolist()
 
 
 def perplexity(logits, tokens):

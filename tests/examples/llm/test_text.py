@@ -60,8 +60,8 @@ async def streamed(vocabulary, tokens):
     return [text async for text in vocabulary.stream(source())]
 
 
-async def test_characters_arrive_whole(folder):
-    for vocabulary in (Vocabulary.of_folder(folder), sentence_pieces()):
+async def test_characters_arrive_whole(narrow):
+    for vocabulary in (Vocabulary.of_folder(narrow[1]), sentence_pieces()):
         pieces = await streamed(vocabulary, vocabulary.tokenizer.encode(TEXT).ids)
         assert "".join(pieces) == TEXT
         assert {"ü", "東", "🙂", "🙃"} <= set(pieces)

@@ -1,0 +1,32 @@
+"""`python -m examples.llm`."""
+
+import io
+
+import pytest
+
+from examples.llm.__main__ import main
+from tests.examples.llm import files
+
+
+def test_the_command_refuses_what_it_cannot_load(device, narrow, tmp_path):
+    other = files.write_gguf(tmp_path / "a.gguf", *narrow, lambda name: "F32", "gemma3")
+    for model, message in [
+        (other, "the architecture is gemma3"),
+        (tmp_path / "missing.gguf", "No such file"),
+        (tmp_path, r"has no config\.json"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            main([str(model), "--device", device])
+
+
+def test_the_command_chats_and_outlives_a_full_context(device, narrow, monkeypatch, capsys):
+    def chat(lines):
+        monkeypatch.setattr("sys.stdin", io.StringIO(lines))
+        options = "--dtype float32 --context 64 --max-tokens 4 --seed 1"
+        main([str(narrow[1]), "--device", device, *options.split()])
+        return capsys.readouterr()
+
+    alone, after = chat("Hi\n"), chat(f"{'x' * 64}\n\nHi\n")
+    assert alone.out.strip()
+    assert after.out == "\n" + alone.out
+    assert "fills a context of 64" in after.err
