@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +64,33 @@ def frequencies(base: float, head_size: int) -> NDArray[np.float64]:
     return base ** -(np.arange(0, head_size, 2) / head_size)
 
 
+async def load_parts(
+    load_one: Callable[..., Awaitable[ba.Weights]], paths: Sequence[Path], progress: Progress
+) -> ba.Weights:
+    """The tensors of all these files, with the metadata of the first."""
+    ends = list(itertools.accumulate(path.stat().st_size for path in paths))
+
+    def report(end: int, done: int, total: int) -> None:
+        progress(end - total + done, ends[-1])
+
+    weights = await load_one(paths[0], progress=partial(report, ends[0]))
+    for path, end in zip(paths[1:], ends[1:], strict=True):
+        weights.update(await load_one(path, progress=partial(report, end)))
+    return weights
+
+
+def parts_of(path: Path) -> list[Path]:
+    """Any part of a split GGUF file names them all."""
+    if not (split := re.fullmatch(r"(.*)-\d{5}-of-(?!0{5})(\d{5})\.gguf", path.name)):
+        return [path]
+    stem, count = split.groups()
+    return [path.with_name(f"{stem}-{n + 1:05}-of-{count}.gguf") for n in range(int(count))]
+
+
 async def load_file(
     gpu: ba.Service, path: Path, dtype: str, progress: Progress
 ) -> tuple[Llama, Vocabulary]:
-    weights = await ba.load_gguf(gpu, path, progress=progress)
+    weights = await load_parts(partial(ba.load_gguf, gpu), parts_of(path), progress)
     require("architecture", weights.metadata["general.architecture"], "llama")
     fields = {key.removeprefix("llama."): value for key, value in weights.metadata.items()}
     heads = fields["attention.head_count"]
@@ -152,18 +177,9 @@ async def load_shards(
 ) -> dict[str, Tensor]:
     index = await asyncio.to_thread(read_json, folder / "model.safetensors.index.json")
     names = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
-    sizes = {name: (folder / name).stat().st_size for name in names}
-    weights, before, total = {}, 0, sum(sizes.values())
-    for name, size in sizes.items():
-        shard = await ba.load_safetensors(
-            gpu,
-            folder / name,
-            dtype=dtype,
-            progress=lambda done, end, after=before + size: progress(after - end + done, total),
-        )
-        weights |= {as_in_gguf(key): tensor for key, tensor in shard.items() if "rotary" not in key}
-        before += size
-    return weights
+    load_one = partial(ba.load_safetensors, gpu, dtype=dtype)
+    weights = await load_parts(load_one, [folder / name for name in names], progress)
+    return {as_in_gguf(key): tensor for key, tensor in weights.items() if "rotary" not in key}
 
 
 def as_in_gguf(name: str) -> str:

@@ -57,9 +57,9 @@ def write_folder(folder, model):
     (folder / "chat_template.jinja").write_text(TEMPLATE)
 
 
-def write_gguf(path, model, folder, kind_of, architecture="llama", template=TEMPLATE):
+def write_gguf(path, model, folder, kind_of, architecture="llama", template=TEMPLATE, split=0):
     """`kind_of` gives the format of a matrix by its name. `folder` has the tokenizer."""
-    config, writer = model.config, gguf.GGUFWriter(path, architecture)
+    config, writer = model.config, gguf.GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)

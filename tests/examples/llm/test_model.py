@@ -65,6 +65,16 @@ async def test_a_gguf_file_with_its_own_order_of_features(gpu, narrow, tmp_path)
     assert_matches(await logits_of(gpu, model), reference, 2e-5)
 
 
+async def test_a_split_gguf_file_is_found_from_any_part(gpu, narrow, tmp_path):
+    files.write_gguf(tmp_path / "a [1].gguf", *narrow, lambda name: "F32", split=8)
+    _, second, third = sorted(tmp_path.iterdir())
+    model, _ = await llm.load(gpu, second, dtype="float32")
+    assert_matches(await logits_of(gpu, model), narrow[0], 2e-5)
+    third.unlink()
+    with pytest.raises(FileNotFoundError, match="00003-of-00003"):
+        await llm.load(gpu, second)
+
+
 async def test_a_gguf_file_of_mixed_formats(gpu, wide, tmp_path):
     def kind_of(name):
         return "Q8_0" if "attn_v" in name or "v_proj" in name else "Q4_0"
