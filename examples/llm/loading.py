@@ -104,9 +104,12 @@ async def load_file(
     )
     require("number of experts", fields.get("expert_count", 0), 0)
     require("rope's width", fields.get("rope.dimension_count", config.head_size), config.head_size)
-    require("rope's scaling", fields.get("rope.scaling.type", "none"), "none", "linear")
+    require(
+        "rope's scaling", scaling := fields.get("rope.scaling.type", "linear"), "none", "linear"
+    )
     turns = frequencies(fields.get("rope.freq_base", 10_000), config.head_size)
-    turns /= fields.get("rope.scaling.factor") or 1
+    if scaling == "linear":  # Older files have the second name.
+        turns /= fields.get("rope.scaling.factor") or fields.get("rope.scale_linear") or 1
     if "rope_freqs.weight" in weights:  # Llama 3's scaling, worked out for each pair.
         turns /= await weights.pop("rope_freqs.weight").numpy()
     vocabulary = await asyncio.to_thread(Vocabulary.of_gguf, weights.metadata)

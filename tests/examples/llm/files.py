@@ -57,7 +57,7 @@ def write_folder(folder, model):
     (folder / "chat_template.jinja").write_text(TEMPLATE)
 
 
-def write_gguf(path, model, folder, kind_of, architecture="llama", template=TEMPLATE, split=0):
+def write_gguf(path, model, folder, kind_of, architecture="llama", fields=None, split=0):
     """`kind_of` gives the format of a matrix by its name. `folder` has the tokenizer."""
     config, writer = model.config, gguf.GGUFWriter(path, architecture, split_max_tensors=split)
     writer.add_block_count(config.num_hidden_layers)
@@ -68,7 +68,8 @@ def write_gguf(path, model, folder, kind_of, architecture="llama", template=TEMP
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(base := config.rope_parameters["rope_theta"])
     add_tokenizer(writer, json.loads((folder / "tokenizer.json").read_bytes()), config)
-    writer.add_chat_template(template)
+    for key, value in ({"tokenizer.chat_template": TEMPLATE} | (fields or {})).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     if config.rope_parameters["rope_type"] == "llama3":
         unscaled = base ** -(torch.arange(0, config.head_dim, 2) / config.head_dim)
         writer.add_tensor("rope_freqs.weight", (unscaled / model.model.rotary_emb.inv_freq).numpy())

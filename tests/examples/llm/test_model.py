@@ -75,6 +75,22 @@ async def test_a_split_gguf_file_is_found_from_any_part(gpu, narrow, tmp_path):
         await llm.load(gpu, second)
 
 
+@pytest.mark.parametrize(
+    ("fields", "factor"),
+    [
+        ({"scaling.type": "linear", "scaling.factor": 4.0}, 4),
+        ({"scaling.type": "none", "scaling.factor": 4.0}, 1),
+        ({"scale_linear": 4.0}, 4),
+    ],
+)
+async def test_linear_rope_scaling_in_a_gguf_file(gpu, narrow, tmp_path, fields, factor):
+    fields = {f"llama.rope.{key}": value for key, value in fields.items()}
+    path = files.write_gguf(tmp_path / "a.gguf", *narrow, lambda name: "F32", fields=fields)
+    model, _ = await llm.load(gpu, path)
+    expected = narrow[0].model.rotary_emb.inv_freq / factor
+    np.testing.assert_allclose(await model.frequencies.numpy(), expected, rtol=1e-6)
+
+
 async def test_a_gguf_file_of_mixed_formats(gpu, wide, tmp_path):
     def kind_of(name):
         return "Q8_0" if "attn_v" in name or "v_proj" in name else "Q4_0"

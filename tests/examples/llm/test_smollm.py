@@ -59,8 +59,8 @@ def perplexity(logits, tokens):
 
 
 async def test_q8_0_is_within_2_percent_in_perplexity(smollm, tokenizer, prompt, tmp_path):
-    path, template = tmp_path / "smollm.gguf", tokenizer.chat_template
-    files.write_gguf(path, smollm, find(NAME), lambda name: "Q8_0", template=template)
+    path, fields = tmp_path / "smollm.gguf", {"tokenizer.chat_template": tokenizer.chat_template}
+    files.write_gguf(path, smollm, find(NAME), lambda name: "Q8_0", fields=fields)
     tokens = tokenizer.encode(PASSAGE)
     async with ba.Service("cpu") as gpu:
         model, vocabulary = await llm.load(gpu, path)
