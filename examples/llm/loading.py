@@ -156,8 +156,11 @@ async def load_folder(
     turns = scaled_frequencies(fields, config.head_size)
     vocabulary = await asyncio.to_thread(Vocabulary.of_folder, folder)
     weights = await load_shards(gpu, folder, dtype, progress)
-    if fields.get("tie_word_embeddings"):
-        weights.pop("output.weight", None)
+    if not fields.get("tie_word_embeddings"):
+        if "output.weight" not in weights:
+            raise KeyError("lm_head.weight")
+    elif "output.weight" in weights:  # A tied matrix is saved under either name, or both.
+        weights.setdefault("token_embd.weight", weights.pop("output.weight"))
     layers = fields["num_hidden_layers"]
     return await assemble(gpu, config, turns, weights, layers, dtype), vocabulary
 

@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file, save_file
 
 from examples import llm
 from tests.examples.llm import files
@@ -129,3 +130,17 @@ async def test_other_models_are_refused(gpu, copied, changes, message):
     configure(copied, changes)
     with pytest.raises(ValueError, match=message):
         await llm.load(gpu, copied, dtype="float32")
+
+
+@pytest.mark.parametrize("dropped", ["lm_head.weight", "model.embed_tokens.weight"])
+async def test_one_matrix_serves_twice_only_if_it_is_tied(gpu, copied, dropped):
+    weights = load_file(copied / "model.safetensors")
+    del weights[dropped]
+    save_file(weights, copied / "model.safetensors")
+    with pytest.raises(ValueError, match=r"has no (lm_head|token_embd)\.weight"):
+        await llm.load(gpu, copied)
+    configure(copied, {"tie_word_embeddings": True})
+    model, _ = await llm.load(gpu, copied, dtype="float32")
+    (kept,) = (one for name, one in weights.items() if "lm_head" in name or "embed" in name)
+    assert model.output is model.embedding
+    np.testing.assert_array_equal(await model.output.numpy(), kept)
