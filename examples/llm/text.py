@@ -49,7 +49,8 @@ class Vocabulary:
             template = {one["name"]: one["template"] for one in template}.get("default")
         ends = (config.get(name) or "" for name in ("bos_token", "eos_token"))
         bos, eos = (one["content"] if isinstance(one, dict) else one for one in ends)
-        stops = read_json(folder / "generation_config.json").get("eos_token_id")
+        settings = read_json(folder / "config.json") | read_json(folder / "generation_config.json")
+        stops = settings.get("eos_token_id")
         return cls._of(description, template, bos, eos, stops if type(stops) is list else [stops])
 
     @classmethod

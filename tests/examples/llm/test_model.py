@@ -144,3 +144,10 @@ async def test_one_matrix_serves_twice_only_if_it_is_tied(gpu, copied, dropped):
     (kept,) = (one for name, one in weights.items() if "lm_head" in name or "embed" in name)
     assert model.output is model.embedding
     np.testing.assert_array_equal(await model.output.numpy(), kept)
+
+
+def test_stop_tokens_are_in_the_config_if_nowhere_else(copied):
+    configure(copied, {"eos_token_id": [7, 9]})
+    assert llm.Vocabulary.of_folder(copied).stop_tokens == {1}
+    (copied / "generation_config.json").unlink()
+    assert llm.Vocabulary.of_folder(copied).stop_tokens == {7, 9}
