@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -22,7 +22,10 @@ UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 def read_json(path: Path) -> dict[str, Any]:
     """An optional file of settings."""
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise ValueError(f"{path} is cut off or is not JSON: {error}") from None
 
 
 def refuse(message: str) -> NoReturn:
@@ -39,7 +42,8 @@ class Vocabulary:
 
     @classmethod
     def of_folder(cls, folder: Path) -> Self:
-        description = json.loads((folder / "tokenizer.json").read_bytes())
+        if not (description := read_json(folder / "tokenizer.json")):
+            raise ValueError(f"{folder} has no tokenizer.json")
         description |= {"padding": None, "truncation": None}
         config = read_json(folder / "tokenizer_config.json")
         template = config.get("chat_template")
@@ -64,7 +68,10 @@ class Vocabulary:
     def _of(
         cls, description: Any, template: str | None, bos: str, eos: str, stops: list[int | None]
     ) -> Self:
-        tokenizer = Tokenizer.from_str(json.dumps(description))
+        try:
+            tokenizer = Tokenizer.from_str(json.dumps(description))
+        except Exception as error:  # The package has no class of its own.
+            raise ValueError(f"the tokenizer cannot be read: {error}") from None
         if hasattr(tokenizer, "compile"):  # From tokenizers 1.0.
             tokenizer = tokenizer.compile()
         ends = [
@@ -88,11 +95,11 @@ class Vocabulary:
                 raise_exception=refuse,
                 strftime_now=time.strftime,
             )
-        except TemplateError as error:
+        except Exception as error:  # Jinja lets those of Python through.
             raise ValueError(f"the chat template failed: {error}") from None
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
-    async def stream(self, tokens: AsyncGenerator[int, None]) -> AsyncIterator[str]:
+    async def stream(self, tokens: AsyncGenerator[int, None]) -> AsyncGenerator[str, None]:
         """Holds tokens back until they make whole characters. Closing this closes `tokens`."""
         shown: list[int] = []
         held: list[int] = []

@@ -151,3 +151,18 @@ def test_stop_tokens_are_in_the_config_if_nowhere_else(copied):
     assert llm.Vocabulary.of_folder(copied).stop_tokens == {1}
     (copied / "generation_config.json").unlink()
     assert llm.Vocabulary.of_folder(copied).stop_tokens == {7, 9}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("config.json", '{"model_ty', r"config\.json is cut off"),
+        ("tokenizer.json", "", r"tokenizer\.json is cut off"),
+        ("tokenizer.json", "{}", r"has no tokenizer\.json"),
+        ("tokenizer.json", '{"added_tokens": []}', "the tokenizer cannot be read"),
+    ],
+)
+async def test_a_damaged_file_is_named(gpu, copied, name, text, message):
+    (copied / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        await llm.load(gpu, copied)

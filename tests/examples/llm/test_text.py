@@ -74,6 +74,7 @@ async def test_characters_arrive_whole(narrow):
     [
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
         ("{{ messages.clear() }}", "unsafe"),
+        ("{{ 1 + messages }}", "the chat template failed: unsupported operand"),
         ("{% if %}", "the chat template"),
     ],
 )
