@@ -20,13 +20,17 @@ def test_the_command_refuses_what_it_cannot_load(device, narrow, tmp_path):
 
 
 def test_the_command_chats_and_outlives_a_full_context(device, narrow, monkeypatch, capsys):
+    """Its last line is not UTF-8."""
+
     def chat(lines):
-        monkeypatch.setattr("sys.stdin", io.StringIO(lines))
+        monkeypatch.setattr(
+            "sys.stdin", io.TextIOWrapper(io.BytesIO(lines), "utf-8", "surrogateescape")
+        )
         options = "--dtype float32 --context 64 --max-tokens 4 --seed 1"
         main([str(narrow[1]), "--device", device, *options.split()])
         return capsys.readouterr()
 
-    alone, after = chat("Hi\n"), chat(f"{'x' * 64}\n\nHi\n")
+    alone, after = chat(b"Caf\xe9\n"), chat(b"x" * 64 + b"\n\nCaf\xe9\n")
     assert alone.out.strip()
     assert after.out == "\n" + alone.out
     assert "fills a context of 64" in after.err
