@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import contextlib
 import io
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -55,6 +56,16 @@ def typed_lines() -> Iterator[str]:
                 yield line
 
 
+@contextlib.contextmanager
+def ctrl_c_ends_the_process() -> Iterator[None]:
+    """A download cannot be cancelled, and Python would wait for its threads before it left."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 def chat(options: argparse.Namespace) -> None:
     """The loop runs only while the model does. Its runner turns Ctrl-C into a cancellation."""
     opening = [{"role": "system", "content": options.system}] if options.system else []
@@ -62,7 +73,8 @@ def chat(options: argparse.Namespace) -> None:
         gpu = ba.Service(options.device, SETTINGS)
         try:
             runner.run(gpu.start())
-            engine, vocabulary = runner.run(start(gpu, options))
+            with ctrl_c_ends_the_process():
+                engine, vocabulary = runner.run(start(gpu, options))
             messages = list(opening)
             for line in typed_lines():
                 messages.append({"role": "user", "content": line})

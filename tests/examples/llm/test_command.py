@@ -1,11 +1,27 @@
 """`python -m examples.llm`."""
 
 import io
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from examples.llm.__main__ import main
 from tests.examples.llm import files
+from tests.runtime.support import ROOT
+
+ENDLESS_DOWNLOAD = """
+import os, signal, threading
+from examples.llm import __main__, loading
+
+def download(*_, **__):
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+
+loading.snapshot_download = download
+__main__.main(["some/model", "--device", "cpu"])
+"""
 
 
 def test_the_command_refuses_what_it_cannot_load(device, narrow, tmp_path):
@@ -34,3 +50,8 @@ def test_the_command_chats_and_outlives_a_full_context(device, narrow, monkeypat
     assert alone.out.strip()
     assert after.out == "\n" + alone.out
     assert "fills a context of 64" in after.err
+
+
+def test_ctrl_c_does_not_wait_for_a_download():
+    ended = subprocess.run([sys.executable, "-c", ENDLESS_DOWNLOAD], cwd=ROOT, timeout=60)
+    assert ended.returncode == -signal.SIGINT
