@@ -27,6 +27,11 @@ class Rint(Unary):
     """`round` with no `decimals`, whose branches would slow the ops that are made of it."""
 
 
+def _check_scale(scale: Operand | complex, name: str) -> None:
+    if isinstance(scale, int | float) and not 0 < scale < float("inf"):
+        raise InvalidRequestError(f"{name} is {scale}, but must be positive and finite")
+
+
 @message
 class _Affine(Composite):
     """A code stands for `(code - zero_point) * scale`. Either may be one number for all."""
@@ -50,8 +55,7 @@ class _Affine(Composite):
 
     def check_range(self, low: int, high: int) -> None:
         """Of the parameters that are numbers. Those in tensors are not looked at."""
-        if isinstance(self.scale, int | float) and not 0 < self.scale < float("inf"):
-            raise InvalidRequestError(f"scale is {self.scale}, but must be positive and finite")
+        _check_scale(self.scale, "scale")
         if isinstance(self.zero_point, int) and not low <= self.zero_point <= high:
             raise InvalidRequestError(f"zero_point {self.zero_point} is outside {low} to {high}")
 
@@ -199,3 +203,6 @@ class LinearW8a8(Composite):
         if is_tensor(scale) and scale.layout.size != 1 and scale.shape not in [(rows,), (rows, 1)]:
             raise InvalidRequestError(f"weight_scale has shape {scale.shape}, not () or ({rows},)")
         return [Layout.dense((*x.shape[:-1], rows), x.dtype)]
+
+    def check_scalars(self) -> None:
+        _check_scale(self.weight_scale, "weight_scale")

@@ -143,6 +143,7 @@ def products():
     yield call(Input((7, 111)), weight, Input((19, 1), "float16", scales))
     yield call(Input((7, 110)), weight, 0.25).refused("does not fit a weight")
     yield call(Input((7, 111)), weight, Input((111,))).refused("weight_scale has shape")
+    yield call(Input((7, 111)), weight, -0.25).raises("must be positive and finite")
     yield call(Input((7, 111)), Input((19, 111)), 0.25).raises("weight is float32")
 
 
