@@ -25,7 +25,7 @@ LONE_BATCH, FEW_BATCH = 4, 4
 MIN_WARPS = 4
 """A small matrix is spread until a block has work for only so many warps."""
 MAX_TOKENS = 64
-HALF_BLOCKS = {16: (8, 2), 32: (8, 1), 64: (4, 2), 128: (4, 2)}
+HALF_BLOCKS = {16: (8, 2), 32: (8, 1), 64: (4, 2)}
 """By the tokens of a job: the warps of a block, and the blocks of a multiprocessor."""
 MIN_BLOCKS = 200
 """With fewer, the warps of a block share rows of weights."""
