@@ -179,6 +179,10 @@ rms_norm = _op(_messages.RmsNorm)
 softmax = _op(_messages.Softmax)
 sparsemax = _op(_messages.Sparsemax)
 
+# loss
+cross_entropy = _op(_messages.CrossEntropy)
+nll_loss = _op(_messages.NllLoss)
+
 # index
 embedding = _op(_messages.Embedding)
 embedding_bag = _op(_messages.EmbeddingBag)

@@ -3,6 +3,7 @@
 from baracuda_actor.composites import (  # noqa: F401 - importing a family registers its bodies
     blas,
     elementwise,
+    loss_classes,
     norm,
     quant,
     reduce,

@@ -23,11 +23,15 @@ MAX_ELEMENTS = 2**28
 LIBRARY_FAMILIES = ("blas", "solver", "fft", "attention")
 POINTWISE = ("gelu", "add", "where", "cast")
 """They stand for the rest, which share their planner."""
+COMPOSED_FAMILIES = ("loss", "vision")
+"""Their kernels are those of other ops."""
 
 
 def is_tried(name):
     message = getattr(getattr(ops, name, None), "message", None)
-    if message is None or message.family in LIBRARY_FAMILIES or issubclass(message, View):
+    if message is None or issubclass(message, View):
+        return False
+    if message.family in LIBRARY_FAMILIES + COMPOSED_FAMILIES:
         return False
     return name in POINTWISE or not issubclass(message, Pointwise)
 

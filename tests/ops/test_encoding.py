@@ -14,6 +14,7 @@ from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.index import AssignAt, Select
+from baracuda_protocol.loss_classes import GatherTargets
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
@@ -75,6 +76,7 @@ def test_every_sample_round_trips(op):
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     others = {kind.op_name() for kind in (*WRITES, Subscript, Select, AssignAt, Rint)}
+    others.add(GatherTargets.op_name())
     second_steps = {FillBins.op_name(), MarkedIndices.op_name()}
     assert set(encoding.built_in_messages()) == set(OPS) | others | second_steps
 
