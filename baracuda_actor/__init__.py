@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from baracuda_actor import ops
 from baracuda_actor.actor import Actor
 from baracuda_actor.deployment import Deployed
+from baracuda_actor.gradients import value_and_grad
 from baracuda_actor.loaders.loading import Weights, load_gguf, load_safetensors
 from baracuda_actor.observe.health import Health
 from baracuda_actor.observe.metrics import PrometheusCollector
@@ -94,4 +95,5 @@ __all__ = [
     "op",
     "ops",
     "twin",
+    "value_and_grad",
 ]

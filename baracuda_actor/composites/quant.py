@@ -30,10 +30,15 @@ def _grouped(request: Quantize | Dequantize) -> list[Any]:
     return [x, *(_in_float32(value, x, spread) for value in request.parameters().values())]
 
 
+def unstored_codes(request: Quantize) -> Any:
+    """Still as floats, and in the grouped shape."""
+    x, scale, zero_point = _grouped(request)
+    return _codes(x, scale, zero_point, *RANGES[dtypes.name_of(request.dtype)])
+
+
 @compose.register
 def _quantize(request: Quantize) -> Any:
-    x, scale, zero_point = _grouped(request)
-    codes = _codes(x, scale, zero_point, *RANGES[dtypes.name_of(request.dtype)])
+    codes = unstored_codes(request)
     # Straight to a byte, the conversion would go through 64 bits.
     return ops.reshape(ops.cast(ops.cast(codes, "int32"), request.dtype), request.input.shape)
 

@@ -9,6 +9,7 @@ from typing import Any
 import anyio.to_thread
 
 from baracuda_actor._lane import Handle
+from baracuda_actor.gradients.tape import is_followed
 from baracuda_actor.host import Host
 from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.resubmit import resubmit
@@ -90,6 +91,8 @@ def _function_of(owner: Host, name: str, traces: Sequence[Trace]) -> Callable[..
             )
         leaves: list[Any] = []
         flatten((args, kwargs), leaves)
+        if is_followed(owner, leaves):
+            raise InvalidRequestError(f"`{name}` is a loaded pipeline, which has no backward")
         return unflatten(trace.outputs, iter(resubmit(owner, trace.graph, leaves)))
 
     function.__name__ = function.__qualname__ = name

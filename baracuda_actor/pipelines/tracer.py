@@ -32,6 +32,8 @@ class Tracer:
     """`service` owns the real tensors that may be bound as weights."""
 
     def __init__(self, service: object = None) -> None:
+        self.tracer: Any = None
+        """While there is one, as when a function is differentiated, it gets every request."""
         self._service = service
         self._thread: int | None = threading.get_ident()
         self._storages = 0
@@ -93,6 +95,8 @@ class Tracer:
     def submit(self, request: Request) -> Any:
         if self._thread != threading.get_ident():
             raise _escaped()
+        if self.tracer is not None:
+            return self.tracer.submit(request)
         with naming(request):
             check_traceable(request)
             views = request.views()

@@ -5,6 +5,7 @@
 from baracuda_protocol.attention import ScaledDotProductAttention
 from baracuda_protocol.attention_cache import DecodeAttention, KvCacheAppend
 from baracuda_protocol.attention_positions import Alibi, Rope
+from baracuda_protocol.backward import Backward
 from baracuda_protocol.blas import Geam, Gemm, Gemv, Ger, Linear, Matmul, ScaledMatmul, Syrk, Trsm
 from baracuda_protocol.blas_vectors import (
     Asum, Axpy, Copy, Dot, Iamax, Iamin, Nrm2, Rot, Scal, Swap,
@@ -73,7 +74,8 @@ from baracuda_protocol.views import (
 __all__ = [
     "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Alibi", "All", "Amax", "Amin",
     "Angle", "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort", "Asin", "Asinh",
-    "Asum", "Atan", "Atan2", "Atanh", "Axpy", "BatchNorm", "Bernoulli", "Bincount", "BitwiseAnd",
+    "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Backward", "BatchNorm", "Bernoulli", "Bincount",
+    "BitwiseAnd",
     "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
     "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
     "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "CountNonzero", "CrossEntropy", "Cube",

@@ -77,6 +77,7 @@ def test_every_sample_round_trips(op):
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     others = {kind.op_name() for kind in (*WRITES, Subscript, Select, AssignAt, Rint)}
     others.add(GatherTargets.op_name())
+    others.add(messages.Backward.op_name())
     second_steps = {FillBins.op_name(), MarkedIndices.op_name()}
     assert set(encoding.built_in_messages()) == set(OPS) | others | second_steps
 

@@ -11,6 +11,8 @@ import pytest
 import baracuda_actor as ba
 from baracuda_protocol.wire.messages import Measure
 from tests.extending import test_kernels
+from tests.gradients import test_functions
+from tests.gradients.test_functions import differentiate  # noqa: F401 - a fixture
 from tests.interop import test_dlpack
 from tests.latch import Latch
 from tests.ops import (
@@ -177,3 +179,4 @@ TestBatched = taken_from(
     test_beside_a_batch_in_flight_the_next_leaves_after_the_delay=INSIDE,
 )
 TestPipelineSamples = taken_from(test_pipeline_samples)
+TestGradients = taken_from(test_functions)

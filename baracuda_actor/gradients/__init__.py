@@ -1,0 +1,18 @@
+"""Reverse-mode differentiation: a rule for each op, and a tape that chains them."""
+
+from baracuda_actor.gradients import (  # noqa: F401 - importing a family registers its rules
+    activations,
+    attention,
+    backward,
+    blas,
+    elementwise,
+    index,
+    norm,
+    quant,
+    reduce,
+    scan,
+    shape,
+)
+from baracuda_actor.gradients.functions import value_and_grad
+
+__all__ = ["value_and_grad"]

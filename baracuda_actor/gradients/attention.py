@@ -1,0 +1,109 @@
+"""Gradients of attention, and of the ops that tell it where its tokens stand."""
+
+import math
+from typing import Any
+
+from baracuda_actor import ops
+from baracuda_actor.gradients.elementwise import only, unless
+from baracuda_actor.gradients.rules import (
+    Gradients,
+    again,
+    arange,
+    rule,
+    stand_in,
+    summed_at,
+    wide,
+)
+from baracuda_actor.tensor import Tensor
+from baracuda_protocol import Alibi, Rope, ScaledDotProductAttention, dtypes
+from baracuda_protocol.operand import Operand
+
+
+def _lengths(request: ScaledDotProductAttention) -> Any:
+    """The number of keys in each sequence, shaped to broadcast against the scores."""
+    keys, given = request.key.shape[-2], request.kv_lengths
+    if given is None:
+        return keys
+    # Looking them up is what refuses a length that is out of range.
+    checked = ops.index_select(arange(keys + 1, given), 0, ops.reshape(given, -1))
+    return checked.reshape(len(checked), *[1] * (len(request.batch_shape()) + 1))
+
+
+def _per_query_head(request: ScaledDotProductAttention, tensor: Operand, lengths: Any) -> Tensor:
+    """A key or a value, with zeros for whatever lies past a sequence's end."""
+    x, group = wide(tensor), request.group_of(tensor)
+    if group > 1:
+        x = x.unsqueeze(-3).broadcast_to((*x.shape[:-2], group, *x.shape[-2:])).flatten(-4, -3)
+    return x if request.kv_lengths is None else only(arange(x.shape[-2], x)[:, None] < lengths, x)
+
+
+def _biased(request: ScaledDotProductAttention, scores: Tensor, lengths: Any) -> Tensor:
+    queries, keys = scores.shape[-2:]
+    columns, mask = arange(keys, scores), request.attn_mask
+    ahead = columns - arange(queries, scores)[:, None]
+    if request.causal_align == "bottom_right":
+        ahead = ahead - (lengths - queries)
+    before, after = request.reach()
+    is_seen = (columns < lengths) & (ahead >= -before) & (ahead <= after)
+    if request.alibi_slopes is not None:
+        scores = scores + ops.cast(request.alibi_slopes, scores.dtype)[..., None, None] * ahead
+    if mask is not None and dtypes.is_exact(mask.dtype):
+        is_seen = ops.logical_and(is_seen, mask)
+    elif mask is not None:
+        scores = ops.add(scores, mask)
+    return ops.where(is_seen, scores, -math.inf)
+
+
+@stand_in(ScaledDotProductAttention)
+def _attention(request: ScaledDotProductAttention) -> Any:
+    """It stores every score. TF32 has as many digits as either half, and uses tensor cores."""
+    lengths, tf32 = _lengths(request), dtypes.name_of(request.query.dtype) in dtypes.HALVES
+    key, value = (_per_query_head(request, x, lengths) for x in (request.key, request.value))
+    products = ops.matmul(wide(request.query), key.mT, tf32=tf32)
+    rows = (*request.batch_shape(), *products.shape[-2:])
+    scores = _biased(request, products.broadcast_to(rows) * request.score_scale(), lengths)
+    is_blind = ops.all(scores == -math.inf, -1, True)
+    scores = unless(is_blind, scores)
+    output = ops.matmul(unless(is_blind, scores.softmax(-1)), value, tf32=tf32)
+    return (output, scores.logsumexp(-1)) if request.return_lse else output
+
+
+@rule(Alibi)
+def _alibi(request: Alibi, grad: Tensor) -> Gradients:
+    queries, keys = grad.shape[-2:]
+    terms = wide(grad) * (arange(keys, grad) - arange(queries, grad)[:, None])
+    return {"scores": grad, "slopes": terms.sum((-2, -1))}
+
+
+@rule(Rope)
+def _rope(request: Rope, grad: Tensor) -> Gradients:
+    """The gradient is turned back by the same angles."""
+    if request.sin is not None:
+        back = again(request, input=grad, sin=ops.neg(request.sin))
+        return {"input": back, **_by_tables(request, request.sin, grad)}
+    tokens = request.as_bhsd(grad.layout).shape[2]
+    positions = arange(tokens, grad) if request.positions is None else request.positions
+    return {"input": again(request, input=grad, positions=-ops.cast(positions, "int64"))}
+
+
+def _pairs(request: Rope, tensor: Operand) -> tuple[Tensor, Tensor]:
+    x, half = wide(tensor), tensor.shape[-1] // 2
+    if request.pairing == "half":
+        return x[..., :half], x[..., half:]
+    return x[..., ::2], x[..., 1::2]
+
+
+def _by_tables(request: Rope, table: Operand, grad: Tensor) -> Gradients:
+    (a, b), (by_a, by_b) = _pairs(request, request.input), _pairs(request, grad)
+    positions = request.positions
+
+    def gathered(terms: Tensor) -> Tensor:
+        by_token = terms.sum(request.layout.index("h"))
+        if table.ndim == 3:
+            return by_token if by_token.ndim == 3 else by_token[None]
+        places = arange(by_token.shape[-2], grad) if positions is None else positions
+        places = ops.reshape(places, places.shape[1 - by_token.ndim :])
+        keys = places.broadcast_to(by_token.shape[:-1]).flatten()
+        return summed_at(by_token.flatten(0, -2), 0, keys, table.shape[0])
+
+    return {"cos": gathered(by_a * a + by_b * b), "sin": gathered(by_b * a - by_a * b)}

@@ -1,0 +1,1 @@
+from tests.ops.conftest import gpu  # noqa: F401 - a fixture
