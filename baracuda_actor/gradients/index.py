@@ -20,6 +20,7 @@ from baracuda_actor.gradients.rules import (
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.elementwise import is_tensor
 from baracuda_protocol.index import Select
+from baracuda_protocol.loss_classes import GatherTargets
 from baracuda_protocol.sort import Ordering
 
 
@@ -29,7 +30,7 @@ def _ordered(request: Ordering, grad: Tensor, _: None) -> Gradients:
     return {"input": ops.scatter(blank, request.axis(), again(request).indices, grad)}
 
 
-@rule(messages.Gather)
+@rule(messages.Gather, GatherTargets)
 def _gather(request: messages.Gather, grad: Tensor) -> Gradients:
     blank = zeros(request.input.shape, grad)
     return {"input": ops.scatter_add(blank, request.dim, request.index, grad)}
