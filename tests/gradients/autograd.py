@@ -1,17 +1,22 @@
 """Compares the gradients of a sample of the op table with those of PyTorch's autograd."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from baracuda_actor import ops
 from baracuda_protocol import Backward
+from baracuda_protocol.backward import gradient_dtype
+from baracuda_protocol.elementwise import Pointwise
+from tests.gradients.references import REFERENCES
 from tests.ops import oracle
 from tests.ops.inputs import FLOATS
 from tests.ops.table import OPS, arrays_of, views_of
 
-CONSTANTS = {"running_mean", "running_var"}
-"""PyTorch has no gradient for these fields."""
-ROUNDINGS = 32
+ROUNDINGS = {32: 32, 64: 2**20}
+"""By the bits that are computed in. The ill-conditioned samples are run in float64."""
+TF32_EPS = 2**-10
 
 
 def request_of(sample, tensors):
@@ -19,54 +24,75 @@ def request_of(sample, tensors):
     return getattr(ops, sample.op).message(*args, **kwargs)
 
 
+def constants_of(request):
+    """The fields for which PyTorch has no gradient."""
+    if request.family == "loss" and request.op_name() != "linear_cross_entropy":
+        return {"weight", "pos_weight"}
+    return {"running_mean", "running_var"}
+
+
 def variables_of(request, tensors):
     """The place among the sample's tensors of each field that holds floats."""
     places = {id(x): place for place, x in enumerate(tensors) if x.dtype.name in FLOATS}
-    fields = vars(request).items()
-    return {name: places[id(x)] for name, x in fields if id(x) in places and name not in CONSTANTS}
+    fields = {name: x for name, x in vars(request).items() if name not in constants_of(request)}
+    return {name: places[id(x)] for name, x in fields.items() if id(x) in places}
 
 
-def cotangents(request):
+def grads_for(request):
+    """One for each result, other than indices."""
     rng = np.random.default_rng(1)
     return [
-        np.asarray(rng.standard_normal(one.shape), one.dtype) if one.dtype.name in FLOATS else None
-        for one in request.views() or request.infer()
+        np.asarray(rng.standard_normal(x.shape), gradient_dtype(x.dtype))
+        if x.dtype != "int64"
+        else None
+        for x in request.views() or request.infer()
     ]
 
 
-def expected_gradients(sample, arrays, grads, places):
-    tensors = list(map(oracle.wide, arrays))
+def ask_autograd(sample, tensors, grads, places):
+    """The first result, and the gradients."""
+    op = OPS[sample.op]
+    op = replace(op, reference=REFERENCES.get(op.name, op.reference))
     variables = [tensors[place].requires_grad_() for place in places]
-    results = oracle.ask_torch(OPS[sample.op], sample, tensors, oracle.WIDEST)
+    results = oracle.ask_torch(op, sample, tensors, oracle.WIDEST)
     pairs = zip(results, grads, strict=True)
-    terms = [(x * oracle.wide(grad)).sum() for x, grad in pairs if grad is not None]
-    if not any(term.requires_grad for term in terms):
-        return list(map(torch.zeros_like, variables))
-    return torch.autograd.grad(sum(terms), variables, materialize_grads=True)
+    total = sum((x * oracle.wide(grad)).sum() for x, grad in pairs if grad is not None)
+    if not total.requires_grad:
+        return results[0], list(map(torch.zeros_like, variables))
+    return results[0], torch.autograd.grad(total, variables, materialize_grads=True)
 
 
-def allowed_error(expected, dtypes, grads):
-    """One rounding to the narrowest dtype, and a few of the largest term where it is computed."""
+def allowed_error(op, expected, dtypes):
+    """One rounding to the narrowest dtype, and some of a typical term where that is computed."""
     stored = max((torch.finfo(getattr(torch, name)) for name in dtypes), key=lambda x: x.eps)
     computed = torch.finfo(torch.float64 if stored.bits == 64 else torch.float32)
     sizes = expected.abs().nan_to_num(0, 0)
-    typical = sizes.mean() + 1 if sizes.numel() else 0
-    return stored.eps * (sizes + stored.tiny) + ROUNDINGS * computed.eps * (sizes + typical)
+    terms = sizes + (sizes.median() if sizes.numel() else 0) + 1
+    if op == "scaled_dot_product_attention" and stored.bits == 16:
+        return stored.eps * sizes + TF32_EPS * terms
+    return stored.eps * sizes + ROUNDINGS[computed.bits] * computed.eps * terms
+
+
+def where_defined(request, tensors, result, shape):
+    """PyTorch's vector and scalar loops disagree where a function's values are not finite."""
+    if not isinstance(request, Pointwise):
+        return torch.tensor(True)
+    spoilt = sum(~one.isfinite() for one in (*tensors, result))
+    return spoilt.sum_to_size(shape) == 0
 
 
 async def check(gpu, sample):
     storages = arrays_of(sample)
     tensors = views_of(sample, [await gpu.upload(one) for one in storages])
     request = request_of(sample, tensors)
-    variables, grads = variables_of(request, tensors), cotangents(request)
+    variables, grads = variables_of(request, tensors), grads_for(request)
     given = [None if one is None else await gpu.upload(one) for one in grads]
     found = gpu.submit(Backward(request, given, wrt=[*variables]))
-    expected = expected_gradients(sample, views_of(sample, storages), grads, variables.values())
-    for (name, place), ours, theirs in zip(variables.items(), found, expected, strict=True):
-        assert (ours.shape, ours.dtype) == (tensors[place].shape, tensors[place].dtype), name
-        dtypes = [ours.dtype.name, *(one.dtype.name for one in grads if one is not None)]
-        allowed = allowed_error(theirs, dtypes, grads)
-        try:
-            oracle.assert_close(oracle.wide(await ours.numpy()), theirs, ours.dtype.name, allowed)
-        except AssertionError as error:
-            raise AssertionError(f"{name} of {sample}: {error}") from None
+    inputs = list(map(oracle.wide, views_of(sample, storages)))
+    result, expected = ask_autograd(sample, inputs, grads, variables.values())
+    for place, ours, theirs in zip(variables.values(), found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (tensors[place].shape, tensors[place].dtype)
+        allowed = allowed_error(sample.op, theirs, [ours.dtype.name, grads[0].dtype.name])
+        is_defined = where_defined(request, inputs, result, ours.shape)
+        actual = oracle.wide(await ours.numpy()).where(is_defined, theirs)
+        oracle.assert_close(actual, theirs, ours.dtype.name, allowed)

@@ -11,7 +11,7 @@ import pytest
 import baracuda_actor as ba
 from baracuda_protocol.wire.messages import Measure
 from tests.extending import test_kernels
-from tests.gradients import test_functions
+from tests.gradients import test_backward, test_functions
 from tests.gradients.test_functions import differentiate  # noqa: F401 - a fixture
 from tests.interop import test_dlpack
 from tests.latch import Latch
@@ -180,3 +180,4 @@ TestBatched = taken_from(
 )
 TestPipelineSamples = taken_from(test_pipeline_samples)
 TestGradients = taken_from(test_functions)
+TestBackward = taken_from(test_backward)
