@@ -35,7 +35,7 @@ LEFT_OUT = {
     r"^softmax\(.*2:listed,0,dtype": "it is about a rounding that float64 does not have",
     r"^scatter(_add)?\(.*int64:0:": "PyTorch's backward fails for an empty index",
     r"^rope\(float64.*positions": "far angles differ by more than a rounding of float64",
-    r"^nll_loss\(float\d+:7,int64:1:": "PyTorch's backward fails for this shape",
+    r"^(nll_loss|cross_entropy)\(float\d+:7,int64:1:": "PyTorch's backward fails for this shape",
     r"^rms_norm\(.*5x64:normal": "its default eps follows the dtype",
     r"halves_in_order|^fake_quantize\(float64": "it does not compute in float64",
 }
