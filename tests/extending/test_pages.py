@@ -15,6 +15,7 @@ from tests.runtime.support import ROOT
         "attention.md",
         pytest.param("barriers.md", marks=pytest.mark.tma),
         "extending.md",
+        "gradients.md",
         "interop.md",
         "pipelines.md",
     ],
