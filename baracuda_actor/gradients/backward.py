@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from baracuda_actor import ops
-from baracuda_actor.composites import compose
+from baracuda_actor.composites.compose import compose
 from baracuda_actor.deferred import tensors_of
 from baracuda_actor.gradients.elementwise import pointwise
 from baracuda_actor.gradients.rules import RULES, STAND_INS, Gradients, check_differentiable, zeros

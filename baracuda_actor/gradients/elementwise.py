@@ -6,7 +6,7 @@ from typing import Any
 from baracuda_actor import ops
 from baracuda_actor.gradients.rules import POINTWISE, Gradients, as_tensor, rule, wide
 from baracuda_actor.tensor import Tensor
-from baracuda_protocol import Cast, Clamp, dtypes
+from baracuda_protocol import Add, Cast, Clamp, Sub, dtypes
 from baracuda_protocol.elementwise import Pointwise
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -36,6 +36,14 @@ def unless(condition: Tensor, grad: Tensor) -> Tensor:
 @rule(Cast)
 def _cast(request: Cast, grad: Tensor) -> Gradients:
     return {"input": grad}
+
+
+@rule(Add, Sub)
+def _sum(request: Add | Sub, grad: Tensor) -> Gradients:
+    """In a pipeline, a plain sum hands its gradient on with no kernel."""
+    is_plain = not isinstance(request.alpha, Tensor) and request.alpha == 1
+    scaled = grad if is_plain else wide(grad) * request.alpha
+    return {"input": grad, "other": scaled if isinstance(request, Add) else -scaled}
 
 
 @rule(Clamp)
@@ -106,8 +114,6 @@ POINTWISE.update(
     Cube=lambda g, x: g * (3 * x * x),
     Reciprocal=lambda g, x: -g * ops.square(1 / x),
     Frac=lambda g, x: g,
-    Add=lambda g, a, b, alpha: (g, g * alpha),
-    Sub=lambda g, a, b, alpha: (g, -g * alpha),
     Mul=lambda g, a, b: (g * b, g * a),
     Div=lambda g, a, b: (g / b, -g * (a / b / b)),
     Remainder=lambda g, a, b: (g, -g * (a // b)),

@@ -5,7 +5,7 @@ from typing import Any
 
 import baracuda_protocol as messages
 from baracuda_actor import ops
-from baracuda_actor.composites import compose
+from baracuda_actor.composites.compose import compose
 from baracuda_actor.gradients.elementwise import only, unless
 from baracuda_actor.gradients.rules import Gradients, again, as_tensor, rule, stand_in, wide
 from baracuda_actor.tensor import Tensor

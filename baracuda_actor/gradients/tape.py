@@ -9,6 +9,7 @@ from baracuda_actor.pipelines.tracer import view_of
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Backward, Clone, Quantize, Request, dtypes
 from baracuda_protocol.errors import InvalidRequestError
+from baracuda_protocol.norm_channels import ChannelNorm
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random
 
@@ -58,8 +59,12 @@ class Tape:
         if self.tracer is not None:
             return self.tracer.submit(request)
         wrt = [name for name, value in vars(request).items() if self.follows(value)]
-        if request.in_place:
-            self._check_write(request, is_followed=bool(wrt))
+        is_overwriting = any(_storage(one) in self._needed for one in _written(request))
+        if is_overwriting or (request.in_place and wrt):
+            raise InvalidRequestError(
+                f"`{request.op_name()}` writes in place, to or from a tensor that a gradient "
+                "depends on; make a new tensor, as `x = x + y`, `ops.where` and `ops.cat` do"
+            )
         if not wrt:
             return self._pass_on(request)
         if isinstance(request, Random) and request.seed is None:
@@ -75,20 +80,13 @@ class Tape:
         finally:
             self._owner.tracer = self
 
-    def _check_write(self, request: Request, *, is_followed: bool) -> None:
-        targets = request.tensors()[: request.writes()]
-        if is_followed or any(_storage(one) in self._needed for one in targets):
-            raise InvalidRequestError(
-                f"`{request.op_name()}` writes in place, to or from a tensor that a gradient "
-                "depends on; make a new tensor, as `x = x + y`, `ops.where` and `ops.cat` do"
-            )
-
     def _record(self, entry: _Entry) -> None:
         new = [x for x in entry.results if not self.follows(x) and _has_gradient(x, entry)]
         if new:
             self._entries.append(entry)
             self._followed.update((id(one), one) for one in new)
-            self._needed.update(map(_storage, (*entry.request.tensors(), *new)))
+            read = set(map(_storage, (*entry.request.tensors(), *new)))
+            self._needed |= read.difference(map(_storage, _written(entry.request)))
 
     def pull_back(
         self, results: Sequence[Tensor], grads: Sequence[Tensor | None], watched: Sequence[Tensor]
@@ -116,6 +114,12 @@ class _Sums(dict[int, Tensor]):
 
 def _storage(tensor: Operand) -> tuple[int, int]:
     return id(tensor.owner), tensor.handle.storage
+
+
+def _written(request: Request) -> list[Any]:
+    if isinstance(request, ChannelNorm) and request.is_stepwise():
+        return [one for one in (request.running_mean, request.running_var) if one is not None]
+    return request.tensors()[: request.writes()]
 
 
 def _has_gradient(result: Tensor, entry: _Entry) -> bool:

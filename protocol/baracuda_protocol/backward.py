@@ -30,13 +30,21 @@ def gradient_dtype(dtype: dtypes.DType) -> dtypes.DType:
     return dtype if dtypes.name_of(dtype) in dtypes.FLOATS else dtypes.named("float32")
 
 
+def _is_for_the_caller(request: Request) -> bool:
+    """Many gradients of the shape family are views, and only a caller knows a `draw`."""
+    return request.family == "shape" or isinstance(request, Random) or not is_built_in(request)
+
+
 def _request(value: Any) -> Request:
     """Over a socket it comes as its op's name, and its fields in pairs."""
     match value:
         case Request():
             return value
         case (str(op), tuple(fields)) if op in built_in_messages():
-            return build(built_in_messages()[op], dict(fields))
+            request = build(built_in_messages()[op], dict(fields))
+            if _is_for_the_caller(request):  # A worker takes every result for a new storage.
+                raise ValueError(f"the backward of `{op}` is for the client to work out")
+            return request
     raise ValueError(f"expected a message, not {type(value).__name__}")
 
 
@@ -101,9 +109,7 @@ class Backward(Composite, MultiResult):
         return {"request": request, "grad": tuple(self.grads()), "wrt": self.wrt}
 
     def is_stepwise(self) -> bool:
-        """Many gradients of the shape family are views, and only a caller knows a `draw`."""
-        forward = self.forward()
-        return self.family == "shape" or isinstance(forward, Random) or not is_built_in(forward)
+        return _is_for_the_caller(self.forward())
 
     def infer(self) -> Sequence[Layout]:
         forward = self.forward()

@@ -118,11 +118,14 @@ async def test_dropout_has_one_mask_in_a_call_and_another_in_the_next(gpu, diffe
     assert calls[0] != calls[1] and all(value == sum(grad) for value, grad in calls)
 
 
-async def test_running_statistics_move_once(gpu, differentiate):
+async def test_running_statistics_move_once_for_each_use(gpu, differentiate):
     mean, variance = gpu.zeros(1), gpu.ones(1)
-    function = differentiate(lambda x: ops.batch_norm(x, mean, variance, None, None, True, 0.5)[0])
-    await function(await floats(gpu, [[1], [3]]))[1]
-    assert await listed(mean, variance) == [[1], [1.5]]
+
+    def normed(x):
+        return ops.batch_norm(x, mean, variance, None, None, True, 0.5)[0]
+
+    await differentiate(lambda x: normed(x) + normed(x))(await floats(gpu, [[1], [3]]))[1]
+    assert await listed(mean, variance) == [[1.5], [1.75]]
 
 
 async def test_the_gradient_goes_straight_through_codes_that_are_in_range(gpu, differentiate):
@@ -150,12 +153,19 @@ def changes_a_factor(x, buffer):
     return value
 
 
+def moves_statistics(x, buffer):
+    return ops.batch_norm(
+        (x * buffer).broadcast_to((2, 2)), buffer, buffer + 1, training=True
+    ).sum()
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (accumulates, "`add_in_place` writes in place"),
         (stores, "`assign` writes in place"),
         (changes_a_factor, "`mul_in_place` writes in place"),
+        (moves_statistics, "`batch_norm` writes in place"),
         (lambda x, _: ops.lgamma(x).sum(), "`lgamma` has no backward"),
         (lambda x, _: ops.fft(x).abs().sum(), "no backward for complex numbers"),
         (lambda x, _: ba.value_and_grad(ops.prod)(x)[1].sum(), "`backward` has no backward"),

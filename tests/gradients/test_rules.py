@@ -56,6 +56,11 @@ def ones(beside, array):
     return beside.owner.submit(Ones(array.shape, dtype=array.dtype))
 
 
+async def test_every_backward_has_plans_for_a_gpu():
+    nodes = [node for name in DIFFERENTIABLE for node in graph_of(chosen(name)[0]).nodes]
+    assert all(plan_of(node).calls for node in nodes)
+
+
 @pytest.mark.parametrize("name", ["gelu", "mish", "tanh", "softplus", "logit"])
 async def test_the_backward_of_an_activation_is_one_kernel(name):
     (node,) = graph_of(usable(name)[0]).nodes

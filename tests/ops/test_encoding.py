@@ -118,6 +118,12 @@ def test_a_users_message_is_not_taken_for_ours_of_the_same_name():
     [
         ("binary", {}, "unknown op 'binary'"),
         ("fused", {}, "unknown op 'fused'"),
+        ("backward", {"request": ["nothing", []], "grad": []}, "expected a message"),
+        (
+            "backward",
+            {"request": ["clone", [["input", {"tensor": 0}]]], "grad": [{"tensor": 0}]},
+            "`clone` is for the client",
+        ),
         ("exp", {}, "exp: input: Field required"),
         ("exp", {"input": 1}, "should be a Tensor"),
         ("exp", {"input": {"tensor": 0}, "extra": 1}, "exp: extra"),
