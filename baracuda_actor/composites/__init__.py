@@ -4,10 +4,13 @@ from baracuda_actor.composites import (  # noqa: F401 - importing a family regis
     blas,
     elementwise,
     loss_classes,
+    loss_elements,
+    loss_pairs,
     norm,
     quant,
     reduce,
     solver,
+    vision,
 )
 from baracuda_actor.composites.compose import compose, submit_steps
 

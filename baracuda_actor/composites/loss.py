@@ -1,9 +1,14 @@
 """What the losses' bodies share. Each computes halves in float32, and rounds once."""
 
+import numpy as np
+
 from baracuda_actor import ops
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Operand, dtypes
 from baracuda_protocol.loss import Loss
+
+TINY = float(np.float32(1e-12))
+"""What PyTorch keeps a divisor from 0 with, in every dtype."""
 
 
 def wide(request: Loss, x: Operand) -> Tensor:

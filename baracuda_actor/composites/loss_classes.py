@@ -8,7 +8,15 @@ from baracuda_actor.composites.compose import compose
 from baracuda_actor.composites.loss import reduced, weighted, wide
 from baracuda_actor.spelling import op
 from baracuda_actor.tensor import Tensor
-from baracuda_protocol import CrossEntropy, NllLoss, Operand
+from baracuda_protocol import (
+    Arange,
+    CrossEntropy,
+    MultilabelMarginLoss,
+    MultiMarginLoss,
+    NllLoss,
+    Operand,
+    Zeros,
+)
 from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood
 
 _gather = op(GatherTargets)
@@ -20,10 +28,13 @@ def _column(request: ClassLoss) -> Tensor:
     return ops.unsqueeze(ops.cast(targets, "int64"), request.class_dim())
 
 
-def _by_class(request: ClassLoss, vector: Operand | None) -> Tensor | None:
+def by_class(request: ClassLoss, vector: Operand) -> Tensor:
     """Lined up with the input."""
-    ones = [1] * (request.input.ndim - 2)
-    return None if vector is None else ops.reshape(vector, (request.classes(), *ones))
+    return ops.reshape(vector, (request.classes(), *[1] * (request.input.ndim - 2)))
+
+
+def class_weights(request: Likelihood) -> Tensor | None:
+    return None if request.weight is None else by_class(request, request.weight)
 
 
 def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
@@ -31,26 +42,28 @@ def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
     return wide(request, _gather(spread, request.class_dim(), targets))
 
 
-class _Targets:
+class Targets:
     """Those that are ignored stand for class 0 until `total` leaves them out."""
 
     def __init__(self, request: Likelihood) -> None:
         self._request = request
         self.is_kept = _column(request) != request.ignore_index
         self.classes = ops.where(self.is_kept, _column(request), 0)
-        weight = _by_class(request, request.weight)
+        weight = class_weights(request)
         self.weights = None if weight is None else _picked(request, weight, self.classes)
 
+    def shares(self) -> Tensor:
+        """What each counts for in a mean."""
+        return weighted(self._request, wide(self._request, self.is_kept), self.weights)
+
     def total(self, terms: Tensor) -> Tensor:
-        request = self._request
-        shares = weighted(request, wide(request, self.is_kept), self.weights)
-        kept = ops.squeeze(ops.where(self.is_kept, terms, 0), request.class_dim())
-        return reduced(request, kept, shares)
+        kept = ops.squeeze(ops.where(self.is_kept, terms, 0), self._request.class_dim())
+        return reduced(self._request, kept, self.shares())
 
 
 @compose.register
 def _nll_loss(request: NllLoss) -> Any:
-    targets = _Targets(request)
+    targets = Targets(request)
     terms = -_picked(request, request.input, targets.classes)
     return targets.total(weighted(request, terms, targets.weights))
 
@@ -59,7 +72,7 @@ def _nll_loss(request: NllLoss) -> Any:
 def _cross_entropy(request: CrossEntropy) -> Any:
     if request.is_soft():
         return _soft_cross_entropy(request)
-    x, dim, targets = wide(request, request.input), request.class_dim(), _Targets(request)
+    x, dim, targets = wide(request, request.input), request.class_dim(), Targets(request)
     own = _picked(request, request.input, targets.classes)
     # Measured from the target's logit, large logits cancel before anything is rounded.
     origin = ops.where(ops.isfinite(own), own, 0)
@@ -67,15 +80,46 @@ def _cross_entropy(request: CrossEntropy) -> Any:
     total = ops.where(ops.isfinite(total), total, math.nan)  # As `log_softmax` has it.
     terms = weighted(request, origin - own + total, targets.weights)
     if smoothing := request.label_smoothing:
-        every = weighted(request, origin - x + total, _by_class(request, request.weight))
+        every = weighted(request, origin - x + total, class_weights(request))
         terms = terms * (1 - smoothing) + ops.mean(every, dim, keepdim=True) * smoothing
     return targets.total(terms)
 
 
+def smoothed(request: CrossEntropy, chances: Operand) -> Tensor:
+    given, smoothing = wide(request, chances), request.label_smoothing
+    return given * (1 - smoothing) + smoothing / max(request.classes(), 1) if smoothing else given
+
+
 def _soft_cross_entropy(request: CrossEntropy) -> Tensor:
-    chances, dim = wide(request, request.target), request.class_dim()
-    if smoothing := request.label_smoothing:
-        chances = chances * (1 - smoothing) + smoothing / max(request.classes(), 1)
-    terms = -ops.log_softmax(wide(request, request.input), dim) * chances
-    terms = weighted(request, terms, _by_class(request, request.weight))
+    dim = request.class_dim()
+    terms = -ops.log_softmax(wide(request, request.input), dim) * smoothed(request, request.target)
+    terms = weighted(request, terms, class_weights(request))
     return reduced(request, ops.sum(terms, dim))
+
+
+@compose.register
+def _multi_margin_loss(request: MultiMarginLoss) -> Any:
+    x, targets = wide(request, request.input), _column(request)
+    excess = request.margin - _picked(request, request.input, targets) + x
+    is_rival = x.owner.submit(Arange(0, request.classes())) != targets
+    excess = ops.where(is_rival & (excess > 0), excess, 0)
+    terms = ops.mean(excess if request.p == 1 else ops.square(excess), -1, keepdim=True)
+    if request.weight is not None:
+        terms = terms * _picked(request, request.weight, targets)
+    return reduced(request, ops.reshape(terms, request.target.shape))
+
+
+@compose.register
+def _multilabel_margin_loss(request: MultilabelMarginLoss) -> Any:
+    """With the rivals sorted, a label's sum is over a prefix, and no pair is ever formed."""
+    x, target, classes = wide(request, request.input), request.target, request.classes()
+    own = _picked(request, request.input, ops.where(ops.eq(target, -1), 0, target))
+    is_listed = ops.cumsum(ops.lt(target, 0), -1) == 0
+    blank = x.owner.submit(Zeros((*x.shape[:-1], classes + 1), dtype="bool"))
+    is_label = ops.scatter(blank, -1, ops.where(is_listed, target, classes), True)[..., :-1]
+    # As in PyTorch, a pair with a NaN counts for nothing.
+    rivals = ops.sort(ops.where(is_label | ops.isnan(x), math.inf, -x)).values
+    limits = ops.where(is_listed & ~ops.isnan(own), 1 - own, -math.inf)
+    counts = ops.searchsorted(rivals, limits)
+    prefixes = ops.gather(ops.cumsum(rivals, -1), -1, ops.maximum(counts - 1, 0))
+    return reduced(request, ops.mean(ops.where(counts > 0, counts * limits - prefixes, 0), -1))

@@ -7,11 +7,13 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     blas,
     elementwise,
     index,
+    loss,
     norm,
     quant,
     reduce,
     scan,
     shape,
+    vision,
 )
 from baracuda_actor.gradients.functions import value_and_grad
 

@@ -39,7 +39,14 @@ from baracuda_protocol.index import Embedding, Gather, IndexSelect, WriteSlice
 from baracuda_protocol.index_scatter import IndexAdd, Scatter, ScatterAdd
 from baracuda_protocol.index_segments import EmbeddingBag, SegmentReduce
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.loss_classes import CrossEntropy, NllLoss
+from baracuda_protocol.loss_classes import (
+    CrossEntropy, MultiMarginLoss, MultilabelMarginLoss, NllLoss,
+)
+from baracuda_protocol.loss_elements import (
+    BinaryCrossEntropy, BinaryCrossEntropyWithLogits, GaussianNllLoss, HingeEmbeddingLoss,
+    HuberLoss, KlDiv, L1Loss, MseLoss, MultilabelSoftMarginLoss, PoissonNllLoss, SmoothL1Loss,
+)
+from baracuda_protocol.loss_pairs import CosineEmbeddingLoss, MarginRankingLoss, TripletMarginLoss
 from baracuda_protocol.norm import GroupNorm, LayerNorm, LogSoftmax, Normalize, RmsNorm, Softmax
 from baracuda_protocol.norm_channels import BatchNorm, InstanceNorm
 from baracuda_protocol.operand import Operand
@@ -70,37 +77,44 @@ from baracuda_protocol.sparsemax import Sparsemax
 from baracuda_protocol.views import (
     BroadcastTo, Diagonal, Narrow, Permute, SlidingWindow, Split, Squeeze, Transpose, Unsqueeze,
 )
+from baracuda_protocol.vision import AffineGrid, PixelShuffle, PixelUnshuffle
+from baracuda_protocol.vision_windows import Conv1d, Conv2d, LpPool1d, LpPool2d, Unfold
 
 __all__ = [
-    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "Alibi", "All", "Amax", "Amin",
-    "Angle", "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort", "Asin", "Asinh",
-    "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Backward", "BatchNorm", "Bernoulli", "Bincount",
-    "BitwiseAnd",
+    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "AffineGrid", "Alibi", "All",
+    "Amax", "Amin", "Angle", "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort",
+    "Asin", "Asinh", "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Backward", "BatchNorm", "Bernoulli",
+    "BinaryCrossEntropy", "BinaryCrossEntropyWithLogits", "Bincount", "BitwiseAnd",
     "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
     "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
-    "Contiguous", "Copy", "Copysign", "Cos", "Cosh", "CountNonzero", "CrossEntropy", "Cube",
-    "Cummax", "Cummin", "Cumprod", "Cumsum", "DecodeAttention", "Dequantize", "DiagEmbed",
-    "Diagonal", "Div", "Dot", "Dropout", "DynamicQuantize", "Eig", "Eigh", "Eigvalsh", "Elu",
-    "Embedding", "EmbeddingBag", "Empty", "Eq", "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye",
-    "FakeQuantize", "Fft", "Fft2", "Fftn", "Fftshift", "Flip", "Floor", "FloorDivide", "Fma",
-    "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv",
-    "Geqrf", "Ger", "GgufDequantize", "GgufLinear", "Glu", "GroupNorm", "Gt", "GumbelSoftmax",
-    "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "Histc", "Hypot", "Iamax", "Iamin",
-    "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag", "IndexAdd", "IndexSelect", "InstanceNorm", "Int",
-    "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan", "KvCacheAppend", "LayerNorm",
-    "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma", "Linear", "LinearW8a8", "Linspace", "Log",
-    "Log1p", "Log2", "Log10", "LogSoftmax", "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr",
-    "LogicalXor", "Logit", "Logsumexp", "Lstsq", "Lt", "LuFactor", "LuSolve", "MaskedFill",
-    "Matmul", "Maximum", "Mean", "Minimum", "Mish", "Mul", "Narrow", "Ne", "Neg", "Nextafter",
+    "Contiguous", "Conv1d", "Conv2d", "Copy", "Copysign", "Cos", "Cosh", "CosineEmbeddingLoss",
+    "CountNonzero", "CrossEntropy", "Cube", "Cummax", "Cummin", "Cumprod", "Cumsum",
+    "DecodeAttention", "Dequantize", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout",
+    "DynamicQuantize", "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq",
+    "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye", "FakeQuantize", "Fft", "Fft2", "Fftn", "Fftshift",
+    "Flip", "Floor", "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather",
+    "GaussianNllLoss", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger",
+    "GgufDequantize", "GgufLinear", "Glu", "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink",
+    "Hardsigmoid", "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "Histc", "HuberLoss", "Hypot",
+    "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag", "IndexAdd", "IndexSelect",
+    "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan",
+    "KlDiv", "KvCacheAppend", "L1Loss", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma",
+    "Linear", "LinearW8a8", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax",
+    "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp",
+    "LpPool1d", "LpPool2d", "Lstsq", "Lt", "LuFactor", "LuSolve", "MarginRankingLoss", "MaskedFill",
+    "Matmul", "Maximum", "Mean", "Minimum", "Mish", "MseLoss", "Mul", "MultiMarginLoss",
+    "MultilabelMarginLoss", "MultilabelSoftMarginLoss", "Narrow", "Ne", "Neg", "Nextafter",
     "NllLoss", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr", "Pad",
-    "Permute", "Pow", "Prelu", "Prod", "Qr", "Quantize", "Rand", "Randn", "Real", "Reciprocal",
-    "ReduceTo", "Reglu", "Relu", "Relu6", "Remainder", "Repeat", "Request", "Reshape", "Rfft",
-    "Rfft2", "Rfftn", "RmsNorm", "Roll", "Rope", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal",
-    "Scalar", "ScaledDotProductAttention", "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted",
-    "SegmentReduce", "Selu", "Sigmoid", "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet",
-    "Softmax", "Softplus", "Softshrink", "Softsign", "Solve", "SolveTriangular", "Sort",
-    "Sparsemax", "Split", "Sqrt", "Square", "Squeeze", "Stack", "Std", "Step", "Sub", "Sum", "Svd",
-    "SvdTruncated", "Svdvals", "Swap", "Swiglu", "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold",
-    "Topk", "Trace", "Transpose", "Tril", "Triu", "Trsm", "Trunc", "UniqueConsecutive", "Unsqueeze",
-    "Var", "VectorNorm", "Where", "WriteSlice", "Zeros", "message",
+    "Permute", "PixelShuffle", "PixelUnshuffle", "PoissonNllLoss", "Pow", "Prelu", "Prod", "Qr",
+    "Quantize", "Rand", "Randn", "Real", "Reciprocal", "ReduceTo", "Reglu", "Relu", "Relu6",
+    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll",
+    "Rope", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention",
+    "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
+    "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "SmoothL1Loss", "Softmax",
+    "Softplus", "Softshrink", "Softsign", "Solve", "SolveTriangular", "Sort", "Sparsemax", "Split",
+    "Sqrt", "Square", "Squeeze", "Stack", "Std", "Step", "Sub", "Sum", "Svd", "SvdTruncated",
+    "Svdvals", "Swap", "Swiglu", "Syrk", "Tan", "Tanh", "Tanhshrink", "Threshold", "Topk", "Trace",
+    "Transpose", "Tril", "TripletMarginLoss", "Triu", "Trsm", "Trunc", "Unfold",
+    "UniqueConsecutive", "Unsqueeze", "Var", "VectorNorm", "Where", "WriteSlice", "Zeros",
+    "message",
 ]

@@ -77,7 +77,7 @@ class NllLoss(Likelihood):
 
 @message
 class CrossEntropy(Likelihood):
-    """`nll_loss` of the `log_softmax` over dimension 1, which is not stored.
+    """`nll_loss` of the `log_softmax` over dimension 1.
 
     A `target` of floats has the shape of `input`, and holds a probability for each class.
     """
@@ -103,3 +103,54 @@ class CrossEntropy(Likelihood):
             )
         elif self.ignore_index >= 0:
             raise InvalidRequestError("ignore_index does not apply to probabilities")
+
+
+class Margins(ClassLoss):
+    def samples_shape(self) -> Shape:
+        if self.input.ndim > 2:
+            raise InvalidRequestError(f"input must be a vector or a matrix, not {self.input.shape}")
+        return super().samples_shape()
+
+
+@message
+class MultiMarginLoss(Margins):
+    """`max(margin - input[target] + input[i], 0) ** p`, summed over the other classes `i`.
+
+    The sum is divided by the number of classes, and multiplied by the target's `weight`.
+    """
+
+    input: Operand
+    target: Operand
+    p: Int = 1
+    margin: float = 1.0
+    weight: Operand | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: Reducing = "mean"
+
+    def terms_shape(self) -> Shape:
+        if self.p not in (1, 2):
+            raise InvalidRequestError(f"p={self.p} must be 1 or 2")
+        self.samples_shape()
+        self.check_indices()
+        require_shape((self.classes(),), weight=self.weight)
+        return self.target.shape
+
+
+@message
+class MultilabelMarginLoss(Margins):
+    """`max(1 - input[j] + input[i], 0)`, summed over each label `j` and each other class `i`.
+
+    The sum is divided by the number of classes. A row of `target` lists labels up to its first -1.
+    """
+
+    input: Operand
+    target: Operand
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: Reducing = "mean"
+
+    def terms_shape(self) -> Shape:
+        dtypes.require(self.target.dtype, INDICES, "target")
+        require_shape(self.input.shape, target=self.target)
+        return self.samples_shape()

@@ -31,11 +31,12 @@ MOST_SAMPLES = 10
 LEFT_OUT = {
     r"^(var|std)\(.*correction=20": "with no degrees of freedom left there is no gradient",
     r"^(var|std)\(float\d+:3x1001:normal": "its spread is below the rounding of its mean",
-    r"^prod\(.*5x4:listed|^(sparsemax|cross_entropy)\(.*not_finite": "the result is not finite",
+    r"^prod\(.*5x4:listed|^sparsemax\(.*not_finite": "the result is not finite",
     r"^softmax\(.*2:listed,0,dtype": "it is about a rounding that float64 does not have",
     r"^scatter(_add)?\(.*int64:0:": "PyTorch's backward fails for an empty index",
     r"^rope\(float64.*positions": "far angles differ by more than a rounding of float64",
     r"^(nll_loss|cross_entropy)\(float\d+:7,int64:1:": "PyTorch's backward fails for this shape",
+    r"^kl_div\(.*certain": "PyTorch gives NaN for a target of 0",
     r"^rms_norm\(.*5x64:normal": "its default eps follows the dtype",
     r"halves_in_order|^fake_quantize\(float64": "it does not compute in float64",
 }
@@ -55,6 +56,7 @@ EDGES = {
     "cummax": [call(TIES, 1, reverse=True)],
     "cumprod": [call(TIES, 1), call(TIES, 1, reverse=True)],
     "embedding_bag": [call(Input((6, 5), "int64", below(12)), TIES, mode="max", padding_idx=2)],
+    "lp_pool2d": [call(Input((2, 5, 4), "float64", few), p, 3, 2, True) for p in (INF, -INF)],
     "normalize": [call(given([[0, 0], [0, 3]], "float64"), p) for p in (0.5, 1, 2, 3, INF)],
     "prod": [call(TIES, 1)],
     "relu6": [call(WHOLE)],

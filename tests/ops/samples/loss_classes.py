@@ -1,10 +1,11 @@
 """Rows of the losses whose targets name classes."""
 
-from torch.nn import functional
+from dataclasses import replace
 
 from baracuda_actor import IndexOutOfRangeError
-from tests.ops.inputs import FLOATS, Input, below, given, not_finite, positive, spread, varied
-from tests.ops.rows import Op, call
+from tests.ops.inputs import Input, below, given, not_finite, positive, small, spread, varied
+from tests.ops.rows import call
+from tests.ops.samples.loss import loss
 
 SAMPLES, CLASSES = 6, 7
 
@@ -19,11 +20,6 @@ def targets(*values):
 
 def weights(dtype="float32"):
     return Input((CLASSES,), dtype, positive)
-
-
-def error(precision, expected, *args, **kwargs):
-    """Terms of about 10 may cancel. It does not grow with the scores."""
-    return 8 * precision.computed * (10 + expected.abs())
 
 
 def likelihood_basic(dtype):
@@ -60,14 +56,49 @@ def cross_entropies():
     yield from likelihoods()
 
 
+def margin_basic(dtype):
+    yield call(scores(dtype), targets())
+
+
+def margins():
+    yield call(scores(), targets(), 2, 0.5, weights(), reduction="none")
+    yield call(scores(fill=not_finite), targets(), reduction="none")
+    yield call(scores(fill=small), targets())
+    yield call(Input((CLASSES,)), given(4, "int64"), reduction="none")
+    yield call(scores(), targets(), p=3).refused("p=3")
+    yield call(Input((6, 7, 2)), targets()).refused("a vector or a matrix")
+    yield call(scores(), targets(0, 1, 7, 3, 4, 5)).refused("target 7", IndexOutOfRangeError)
+
+
+def labels(last=4):
+    """Some, none, all, one twice, some that follow the end, and one."""
+    lists = [[3, 0], [], range(CLASSES), [2, 5, 2], [1, -1, 6, 0], [last]]
+    return given([[*row, *[-1] * (CLASSES - len(row))] for row in lists], "int64")
+
+
+def multilabel_basic(dtype):
+    yield call(scores(dtype), labels())
+
+
+def multilabels():
+    yield from (call(scores(fill=fill), labels(), reduction="none") for fill in (small, not_finite))
+    yield call(scores(), targets()).refused("target has shape")
+    for bad in (-2, CLASSES):
+        yield call(scores(), labels(bad)).refused(f"target {bad} is outside", IndexOutOfRangeError)
+
+
+def with_halves(row):
+    """PyTorch has no margin losses of halves on the CPU."""
+
+    def reference(x, *args, **kwargs):
+        return row.reference(x.float() if x.itemsize == 2 else x, *args, **kwargs).to(x.dtype)
+
+    return replace(row, reference=reference)
+
+
 OPS = [
-    Op("nll_loss", functional.nll_loss, FLOATS, likelihood_basic, likelihoods(), error),
-    Op(
-        "cross_entropy",
-        functional.cross_entropy,
-        FLOATS,
-        likelihood_basic,
-        cross_entropies(),
-        error,
-    ),
+    loss("nll_loss", likelihood_basic, likelihoods()),
+    loss("cross_entropy", likelihood_basic, cross_entropies()),
+    with_halves(loss("multi_margin_loss", margin_basic, margins())),
+    with_halves(loss("multilabel_margin_loss", multilabel_basic, multilabels())),
 ]

@@ -1,0 +1,123 @@
+"""Composites of the vision family."""
+
+import math
+from typing import Any
+
+from baracuda_actor import ops
+from baracuda_actor.composites.compose import compose
+from baracuda_actor.composites.steps import root, widened
+from baracuda_actor.tensor import Tensor
+from baracuda_protocol import (
+    AffineGrid,
+    Arange,
+    Linspace,
+    Operand,
+    PixelShuffle,
+    PixelUnshuffle,
+    Request,
+    Unfold,
+)
+from baracuda_protocol.vision_windows import Convolution, LpPool, Windowed
+
+
+def _shaped(request: Request, result: Tensor) -> Tensor:
+    return ops.reshape(result, request.infer()[0].shape)
+
+
+@compose.register
+def _pixel_shuffle(request: PixelShuffle) -> Any:
+    (*batch, channels, height, width), r = request.input.shape, request.upscale_factor
+    planes = ops.reshape(request.input, (math.prod(batch), channels // r**2, r, r, height, width))
+    return _shaped(request, planes.permute(0, 1, 4, 2, 5, 3).clone())
+
+
+@compose.register
+def _pixel_unshuffle(request: PixelUnshuffle) -> Any:
+    (*batch, channels, height, width), r = request.input.shape, request.downscale_factor
+    squares = ops.reshape(
+        request.input, (math.prod(batch), channels, height // r, r, width // r, r)
+    )
+    return _shaped(request, squares.permute(0, 1, 3, 5, 2, 4).clone())
+
+
+@compose.register
+def _affine_grid(request: AffineGrid) -> Any:
+    theta = widened(request.theta)[:, None, None]
+
+    def centres(count: int) -> Any:
+        last = 1 if request.align_corners and count > 1 else (count - 1) / count
+        return theta.owner.submit(Linspace(-last, last, count, dtype=theta.dtype))
+
+    y, x = centres(request.size[2])[:, None, None], centres(request.size[3])[:, None]
+    return ops.cast(theta[..., 0] * x + theta[..., 1] * y + theta[..., 2], request.theta.dtype)
+
+
+def _padded(request: Windowed, value: float = 0) -> Operand:
+    margins = [n for axis in reversed(request.axes()) for n in (axis.before, axis.after)]
+    return ops.pad(request.input, margins, value=value) if any(margins) else request.input
+
+
+def _windows(request: Windowed, x: Operand) -> Tensor:
+    """A view of the padded input: the channels, the places within a window, and the windows."""
+    view, first = x, x.ndim - request.rank()
+    for dim, axis in enumerate(request.axes(), first):
+        view = ops.sliding_window(view, dim, axis.span, axis.stride)[..., :: axis.dilation]
+    return ops.permute(view, [*range(first), *range(x.ndim, view.ndim), *range(first, x.ndim)])
+
+
+def _within(request: Windowed) -> list[int]:
+    """The dimensions of `_windows` that lie within one."""
+    return [*range(-2 * request.rank(), -request.rank())]
+
+
+@compose.register
+def _unfold(request: Unfold) -> Any:
+    return _shaped(request, _windows(request, _padded(request)).clone())
+
+
+def pooled_windows(request: LpPool) -> Tensor:
+    """Widened, and padded with a value whose power is 0."""
+    nothing = 0 if request.norm_type > 0 else math.inf
+    return _windows(request, widened(_padded(request, nothing)))
+
+
+@compose.register
+def _lp_pool(request: LpPool) -> Any:
+    windows, p, within = pooled_windows(request), request.norm_type, _within(request)
+    if math.isinf(p):
+        norms = (ops.amax if p > 0 else ops.amin)(abs(windows), within)
+    else:
+        norms = root(_scaled_to_whole_windows(request, ops.sum(windows**p, within)), p)
+    return ops.cast(norms, request.input.dtype)
+
+
+def _scaled_to_whole_windows(request: LpPool, totals: Tensor) -> Tensor:
+    for later, axis in enumerate(reversed(request.axes())):
+        if axis.after:
+            starts = totals.owner.submit(Arange(0, axis.windows * axis.stride, axis.stride))
+            inside = ops.minimum(axis.length - starts, axis.size)
+            totals = totals * axis.size / inside.reshape(-1, *[1] * later)
+    return totals
+
+
+@compose.register
+def _convolution(request: Convolution) -> Any:
+    is_depthwise = request.weight.shape[:2] == (request.groups, 1)
+    windows = _windows(request, _padded(request))
+    result = (_sum_of_products if is_depthwise else _matrix_product)(request, windows)
+    if request.bias is not None:
+        result = result + ops.reshape(request.bias, (-1, *[1] * request.rank()))
+    return ops.cast(result, request.input.dtype)
+
+
+def _matrix_product(request: Convolution, windows: Tensor) -> Tensor:
+    groups, count = request.groups, math.prod(request.counts())
+    weight = ops.reshape(request.weight, (groups, request.weight.shape[0] // groups, -1))
+    columns = windows.reshape(*request.batch(), groups, weight.shape[-1], count)
+    return _shaped(request, weight @ columns)
+
+
+def _sum_of_products(request: Convolution, windows: Tensor) -> Tensor:
+    """With a group for each channel, the matrices would have only one row."""
+    weight = ops.reshape(request.weight, (-1, *request.weight.shape[2:], *[1] * request.rank()))
+    return ops.sum(widened(windows) * widened(weight), _within(request))

@@ -1,0 +1,65 @@
+"""Gradients of the losses whose bodies would give a slow one, or not PyTorch's."""
+
+import math
+
+import baracuda_protocol as messages
+from baracuda_actor import ops
+from baracuda_actor.composites.loss import TINY, weighted, wide
+from baracuda_actor.composites.loss_classes import Targets, by_class, class_weights, smoothed
+from baracuda_actor.composites.loss_elements import operands, variance
+from baracuda_actor.gradients.elementwise import only
+from baracuda_actor.gradients.rules import Gradients, arange, rule
+from baracuda_actor.tensor import Tensor
+from baracuda_protocol.loss import Loss
+
+
+def _of_terms(request: Loss, grad: Tensor, shares: Tensor | None = None) -> Tensor:
+    """The backward of `reduced`."""
+    g, shape = wide(request, grad), request.terms_shape()
+    if request.reduction == "mean":
+        g = g / (math.prod(shape) if shares is None else ops.sum(shares))
+    return g.broadcast_to(shape)
+
+
+@rule(messages.CrossEntropy)
+def _cross_entropy(request: messages.CrossEntropy, grad: Tensor) -> Gradients:
+    """Targets are compared with each class, so nothing is cleared and then scattered into."""
+    if request.is_soft():
+        return _soft_cross_entropy(request, grad)
+    targets, dim = Targets(request), request.class_dim()
+    g = only(targets.is_kept, _of_terms(request, grad, targets.shares()).unsqueeze(dim))
+    chances = smoothed(request, targets.classes == by_class(request, arange(request.classes(), g)))
+    predicted = ops.softmax(wide(request, request.input), dim)
+    if request.weight is None or targets.weights is None:
+        return {"input": g * (predicted - chances)}
+    weight, smoothing = wide(request, by_class(request, request.weight)), request.label_smoothing
+    total = targets.weights * (1 - smoothing) + ops.mean(weight) * smoothing
+    return {"input": g * (predicted * total - chances * weight)}
+
+
+def _soft_cross_entropy(request: messages.CrossEntropy, grad: Tensor) -> Gradients:
+    dim, weight = request.class_dim(), class_weights(request)
+    g, chances = _of_terms(request, grad).unsqueeze(dim), smoothed(request, request.target)
+    logs = ops.log_softmax(wide(request, request.input), dim)
+    wanted = weighted(request, chances, weight)
+    return {
+        "input": g * (ops.exp(logs) * wanted.sum(dim, True) - wanted),
+        "target": weighted(request, -g * logs, weight) * (1 - request.label_smoothing),
+        "weight": (-g * logs * chances).transpose(dim, -1),
+    }
+
+
+@rule(messages.BinaryCrossEntropy)
+def _binary_cross_entropy(request: messages.BinaryCrossEntropy, grad: Tensor) -> Gradients:
+    """As in PyTorch, probabilities of 0 and 1 have a large gradient, though the loss is flat."""
+    g, (x, target) = weighted(request, _of_terms(request, grad), request.weight), operands(request)
+    return {"input": g * (x - target) / ops.maximum((1 - x) * x, TINY), "target": -g * ops.logit(x)}
+
+
+@rule(messages.GaussianNllLoss)
+def _gaussian_nll_loss(request: messages.GaussianNllLoss, grad: Tensor) -> Gradients:
+    """As in PyTorch, a variance below `eps` has the gradient that `eps` would have."""
+    g, var = _of_terms(request, grad), variance(request)
+    slope = ops.sub(*operands(request)) / var
+    by_var = ops.reduce_to(g * 0.5 * (1 / var - slope * slope), request.var_shape())
+    return {"input": g * slope, "target": -g * slope, "var": by_var}

@@ -1,0 +1,40 @@
+"""What a comparison with PyTorch cannot show of the losses."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+
+from baracuda_actor import ops
+from baracuda_actor.pipelines.passes import optimise
+from tests.pipelines.support import floats, spec, traced
+
+pytestmark = pytest.mark.asyncio(loop_scope="session")
+
+SCORES, TARGETS = spec(64, 100, dtype="bfloat16"), spec(64, dtype="int64")
+FUSED = {
+    ops.mse_loss: [SCORES],
+    ops.huber_loss: [SCORES],
+    ops.binary_cross_entropy_with_logits: [SCORES],
+    ops.gaussian_nll_loss: [SCORES, SCORES],
+    ops.triplet_margin_loss: [SCORES, SCORES],
+    ops.cosine_embedding_loss: [SCORES, TARGETS],
+    ops.multi_margin_loss: [TARGETS],
+    partial(ops.cross_entropy, label_smoothing=0.1): [TARGETS],
+}
+
+
+async def test_nothing_as_large_as_the_input_is_stored():
+    for loss, others in FUSED.items():
+        nodes = optimise(traced(loss, SCORES, *others)).nodes
+        assert max(x.layout.size for node in nodes for x in node.results) < SCORES.size, loss
+
+
+async def test_values_that_pytorch_refuses_give_nan(gpu):
+    bad, good = await floats(gpu, [-0.5, 1.5, 1]), await floats(gpu, [1, 1, 1])
+    for x, target in ((bad, good), (good, bad)):
+        terms = await ops.binary_cross_entropy(x, target, reduction="none").numpy()
+        np.testing.assert_array_equal(terms, [math.nan, math.nan, 0])
+    terms = await ops.gaussian_nll_loss(good, good, bad, reduction="none").numpy()
+    assert np.isnan(terms).tolist() == [True, False, False]
