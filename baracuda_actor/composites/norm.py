@@ -5,7 +5,8 @@ from typing import Any
 
 from baracuda_actor import ops
 from baracuda_actor.composites.compose import compose
-from baracuda_protocol import InstanceNorm, Normalize, dtypes
+from baracuda_actor.composites.steps import widened
+from baracuda_protocol import InstanceNorm, Normalize
 from baracuda_protocol.norm_channels import ChannelNorm
 
 
@@ -13,9 +14,9 @@ from baracuda_protocol.norm_channels import ChannelNorm
 def _normalize(request: Normalize) -> Any:
     x, p = request.input, request.p
     if p == math.inf:
-        norms = ops.vector_norm(_wide(x), p, request.dim, keepdim=True)
+        norms = ops.vector_norm(widened(x), p, request.dim, keepdim=True)
     else:
-        norms = ops.sum(abs(_wide(x)) ** p, request.dim, keepdim=True) ** (1 / p)
+        norms = ops.sum(abs(widened(x)) ** p, request.dim, keepdim=True) ** (1 / p)
     return ops.cast(ops.div(x, ops.maximum(norms, request.eps)), x.dtype)
 
 
@@ -29,29 +30,24 @@ def _channel_norm(request: ChannelNorm) -> Any:
     if isinstance(request, InstanceNorm):
         result = ops.group_norm(x, x.shape[1], request.weight, request.bias, request.eps)
         if request.running_mean is not None:
-            mean, variance = ops.mean(_wide(x), dims), ops.var(_wide(x), dims)
+            mean, variance = ops.mean(widened(x), dims), ops.var(widened(x), dims)
             _track(request, ops.mean(mean, 0), ops.mean(variance, 0))
         return result
-    mean, variance = ops.mean(_wide(x), dims), ops.var(_wide(x), dims, correction=0)
+    mean, variance = ops.mean(widened(x), dims), ops.var(widened(x), dims, correction=0)
     result, count = _standardised(request, mean, variance), x.layout.size // x.shape[1]
     if request.running_mean is not None:
         _track(request, mean, variance * (count / (count - 1)))
     return result
 
 
-def _wide(x: Any) -> Any:
-    """Each use has its own, since a value with one reader is fused into that."""
-    return ops.cast(x, dtypes.widened(x.dtype))
-
-
 def _standardised(request: ChannelNorm, mean: Any, variance: Any) -> Any:
     def by_channel(vector: Any) -> Any:
-        return _wide(vector[(..., *[None] * (request.input.ndim - 2))])
+        return widened(vector[(..., *[None] * (request.input.ndim - 2))])
 
     scale = 1 / ops.sqrt(by_channel(variance) + request.eps)
     if request.weight is not None:
         scale = scale * by_channel(request.weight)
-    result = (_wide(request.input) - by_channel(mean)) * scale
+    result = (widened(request.input) - by_channel(mean)) * scale
     if request.bias is not None:
         result = result + by_channel(request.bias)
     return ops.cast(result, request.input.dtype)
@@ -60,4 +56,4 @@ def _standardised(request: ChannelNorm, mean: Any, variance: Any) -> Any:
 def _track(request: ChannelNorm, mean: Any, variance: Any) -> None:
     pairs: list[Any] = [(request.running_mean, mean), (request.running_var, variance)]
     for running, latest in pairs:
-        running[:] = _wide(running) * (1 - request.momentum) + latest * request.momentum
+        running[:] = widened(running) * (1 - request.momentum) + latest * request.momentum

@@ -27,17 +27,15 @@ def _shaped(request: Request, result: Tensor) -> Tensor:
 @compose.register
 def _pixel_shuffle(request: PixelShuffle) -> Any:
     (*batch, channels, height, width), r = request.input.shape, request.upscale_factor
-    planes = ops.reshape(request.input, (math.prod(batch), channels // r**2, r, r, height, width))
-    return _shaped(request, planes.permute(0, 1, 4, 2, 5, 3).clone())
+    shape = math.prod(batch), channels // r**2, r, r, height, width
+    return _shaped(request, ops.reshape(request.input, shape).permute(0, 1, 4, 2, 5, 3).clone())
 
 
 @compose.register
 def _pixel_unshuffle(request: PixelUnshuffle) -> Any:
     (*batch, channels, height, width), r = request.input.shape, request.downscale_factor
-    squares = ops.reshape(
-        request.input, (math.prod(batch), channels, height // r, r, width // r, r)
-    )
-    return _shaped(request, squares.permute(0, 1, 3, 5, 2, 4).clone())
+    shape = math.prod(batch), channels, height // r, r, width // r, r
+    return _shaped(request, ops.reshape(request.input, shape).permute(0, 1, 3, 5, 2, 4).clone())
 
 
 @compose.register

@@ -1,6 +1,8 @@
 """Gradients of the losses whose bodies would give a slow one, or not PyTorch's."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import baracuda_protocol as messages
 from baracuda_actor import ops
@@ -26,15 +28,16 @@ def _cross_entropy(request: messages.CrossEntropy, grad: Tensor) -> Gradients:
     """Targets are compared with each class, so nothing is cleared and then scattered into."""
     if request.is_soft():
         return _soft_cross_entropy(request, grad)
-    targets, dim = Targets(request), request.class_dim()
+    if request.weight is None:  # Looking up a weight is what finds a bad target.
+        ones = grad.owner.submit(messages.Ones(request.classes(), dtype=grad.dtype))
+        request = replace(request, weight=ones)
+    targets, dim, smoothing = Targets(request), request.class_dim(), request.label_smoothing
+    weight: Any = class_weights(request)
     g = only(targets.is_kept, _of_terms(request, grad, targets.shares()).unsqueeze(dim))
     chances = smoothed(request, targets.classes == by_class(request, arange(request.classes(), g)))
+    total = targets.shares() * (1 - smoothing) + ops.mean(wide(request, weight)) * smoothing
     predicted = ops.softmax(wide(request, request.input), dim)
-    if request.weight is None or targets.weights is None:
-        return {"input": g * (predicted - chances)}
-    weight, smoothing = wide(request, by_class(request, request.weight)), request.label_smoothing
-    total = targets.weights * (1 - smoothing) + ops.mean(weight) * smoothing
-    return {"input": g * (predicted * total - chances * weight)}
+    return {"input": g * (predicted * total - weighted(request, chances, weight))}
 
 
 def _soft_cross_entropy(request: messages.CrossEntropy, grad: Tensor) -> Gradients:

@@ -9,6 +9,7 @@ from baracuda_actor import ops
 from baracuda_protocol import Backward
 from baracuda_protocol.backward import gradient_dtype
 from baracuda_protocol.elementwise import Pointwise
+from baracuda_protocol.loss_classes import ClassLoss
 from tests.gradients.references import REFERENCES
 from tests.ops import oracle
 from tests.ops.inputs import FLOATS
@@ -26,7 +27,8 @@ def request_of(sample, tensors):
 
 def constants_of(request):
     """The fields for which PyTorch has no gradient."""
-    if request.family == "loss" and request.op_name() != "linear_cross_entropy":
+    has_classes = isinstance(request, ClassLoss) and request.target.dtype.name not in FLOATS
+    if has_classes or request.op_name().startswith("binary_cross_entropy"):
         return {"weight", "pos_weight"}
     return {"running_mean", "running_var"}
 

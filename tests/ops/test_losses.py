@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from baracuda_actor import ops
+from baracuda_actor import IndexOutOfRangeError, ops, value_and_grad
 from baracuda_actor.pipelines.passes import optimise
 from tests.pipelines.support import floats, spec, traced
 
@@ -38,3 +38,13 @@ async def test_values_that_pytorch_refuses_give_nan(gpu):
         np.testing.assert_array_equal(terms, [math.nan, math.nan, 0])
     terms = await ops.gaussian_nll_loss(good, good, bad, reduction="none").numpy()
     assert np.isnan(terms).tolist() == [True, False, False]
+
+
+async def test_a_bad_target_fails_the_gradient_too(gpu):
+    logits, target = gpu.ones(1, 3), await gpu.upload([3])
+    for loss in (ops.cross_entropy, ops.nll_loss, ops.multi_margin_loss):
+        value, gradient = value_and_grad(loss)(logits, target)
+        with pytest.raises(IndexOutOfRangeError, match="3 is outside"):
+            await gradient
+        with pytest.raises(IndexOutOfRangeError, match="target 3 is outside the 3 classes"):
+            await value
