@@ -161,7 +161,11 @@ def trace_composite(request: Composite) -> Graph:
     examples: list[Example] = [tensor.layout for tensor in tensors]
     examples += [type(getattr(request, name)) for name in names]
     structure = flatten((tuple(range(len(examples))), {}), [])
-    return Tracer().trace(function, structure, examples).graph
+    graph = Tracer().trace(function, structure, examples).graph
+    # The results are allocated as inferred, so a body that disagreed would write outside them.
+    made = [(one.shape, one.dtype) for one in graph.outputs]
+    assert request.in_place or made == [(one.shape, one.dtype) for one in request.infer()], made
+    return graph
 
 
 def check_traceable(request: Request) -> None:

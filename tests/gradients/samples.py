@@ -12,10 +12,11 @@ from tests.ops.table import OPS
 NO_BACKWARD = """
     all angle any apply_token_penalty argmax argmin argsort asum axpy bernoulli bincount bitwise_and
     bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor complex conj copy
-    copysign count_nonzero decode_attention dot dynamic_quantize eq ge geam gemm gemv ger gt histc
-    iamax iamin imag isfinite isinf isnan kv_cache_append le lgamma linear_w8a8 logical_and
-    logical_not logical_or logical_xor lt ne nextafter nms nonzero nrm2 one_hot real reduce_to rot
-    sample_tokens scal scaled_matmul searchsorted swap syrk trsm unique_consecutive write_slice
+    copysign count_nonzero decode_attention dot dynamic_quantize eq ge geam gemm gemv ger
+    gguf_dequantize gguf_linear gt histc iamax iamin imag isfinite isinf isnan kv_cache_append le
+    lgamma linear_w8a8 logical_and logical_not logical_or logical_xor lt moe_linear ne nextafter
+    nonzero nrm2 one_hot real reduce_to rot sample_tokens scal scaled_matmul searchsorted swap syrk
+    trsm unique_consecutive write_slice
 """
 """Any other op is tested, so a new one needs a backward or a place here."""
 

@@ -76,4 +76,5 @@ def test_shared_memory_fits_every_supported_gpu():
 def test_the_samples_reach_every_elementwise_functor():
     source = "".join(path.read_text() for path in (DEVICE_CODE / "elementwise").iterdir())
     functors = set(re.findall(r"(?<!>\n)^struct (\w+)", source, re.MULTILINE))
-    assert functors - set().union(*map(names_in, kernels(False))) <= {"Assign"}
+    assert functors - set().union(*map(names_in, kernels(False))) <= {"Assign", "Rint"}
+    assert any("Rint" in kernel.preamble for kernel in kernels(False)), "it is only ever fused"

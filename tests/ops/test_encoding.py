@@ -13,6 +13,7 @@ from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
 from baracuda_protocol.counting import FillBins
+from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
 from baracuda_protocol.loss_classes import GatherTargets
 from baracuda_protocol.quant import Rint
@@ -75,11 +76,9 @@ def test_every_sample_round_trips(op):
 
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
-    others = {kind.op_name() for kind in (*WRITES, Subscript, Select, AssignAt, Rint)}
-    others.add(GatherTargets.op_name())
-    others.add(messages.Backward.op_name())
-    second_steps = {FillBins.op_name(), MarkedIndices.op_name()}
-    assert set(encoding.built_in_messages()) == set(OPS) | others | second_steps
+    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
+    assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 
 
 def test_writes_and_indexing_round_trip():
