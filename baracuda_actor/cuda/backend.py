@@ -17,7 +17,7 @@ from baracuda_actor.cuda.kernels import Kernels
 from baracuda_actor.cuda.libraries import Handles, load_libraries, nvtx_functions, status_error
 from baracuda_actor.cuda.linker import Linker
 from baracuda_actor.cuda.ordering import new_event, wait_for_others
-from baracuda_actor.cuda.reuse import borrowed
+from baracuda_actor.cuda.reuse import borrowed, borrowed_pool
 from baracuda_actor.pipelines.run import Run
 from baracuda_actor.program import Linked
 from baracuda_actor.settings import Settings
@@ -67,8 +67,7 @@ class CudaBackend:
         self._handles: list[Handles] = []
         self._private: dict[int, Handles] = {}
         with contextlib.ExitStack() as self._owned:
-            self.pool = int(_create_pool(ordinal))
-            self._owned.callback(driver.cuMemPoolDestroy, self.pool)
+            self.pool = self._owned.enter_context(borrowed_pool(ordinal))
             self.driver = _words([*map(address_of, _LANE_FUNCTIONS), self.pool])
             ring = 16 * settings.mailbox_size
             status, free = self.pin(ring * len(priorities))
@@ -231,20 +230,6 @@ def _architecture(gpu: Any) -> str:
             "the NVIDIA driver is too old for CUDA 13; install version 580 or later"
         )
     return f"sm_{major}{minor}"
-
-
-def _create_pool(ordinal: int) -> Any:
-    properties = driver.CUmemPoolProps()
-    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    properties.location.id = ordinal
-    pool, names = call(driver.cuMemPoolCreate, properties), driver.CUmemPool_attribute
-    keep_all = driver.cuuint64_t(2**64 - 1)
-    call(driver.cuMemPoolSetAttribute, pool, names.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, keep_all)
-    # That kind of reuse makes one stream wait for another.
-    unordered = names.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES
-    call(driver.cuMemPoolSetAttribute, pool, unordered, 0)
-    return pool
 
 
 def _cost(plan: Plan) -> int:

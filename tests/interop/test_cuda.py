@@ -106,6 +106,18 @@ async def test_the_interface_keeps_memory_past_closing(cupy):
     assert (array.get().tolist(), theirs.tolist()) == ([7] * 4, [8] * 4)
 
 
+async def test_services_come_and_go_while_another_thread_drops_their_loans(cupy):
+    """A loan's free reaches the memory pool after its service has closed."""
+    loans = []
+    for turn in range(20):
+        async with anyio.create_task_group() as tasks, ba.Service("cuda") as gpu:
+            tasks.start_soon(anyio.to_thread.run_sync, loans.clear)
+            lent = [cupy.from_dlpack(await gpu.full(2**16, float(turn))) for _ in range(8)]
+            assert await (gpu.ones(2**20).sum()).item() == 2**20
+        assert all(array[-1].get() == turn for array in lent)
+        loans, lent = lent, None
+
+
 async def test_the_interface_carries_read_only_and_refuses_bfloat16(gpu, cupy):
     array = cupy.asarray(np.ones(4, np.float32))
     tensor = await gpu.from_dlpack(interface_only(array, data=(array.data.ptr, True), stream=2))
