@@ -44,7 +44,8 @@ void round_into(RoundedTile* tiles, uint32 place, const Pack<T, 8>& inputs) {
     RoundedTile& tile = tiles[place / 128];
     uint32 unit = place / 4 % 32;
     ((Pack<int, 2>*)&tile.halves[place / 2 % 2][unit])[place % 2] = quads;
-    if (place % 4 == 0) tile.summaries[unit] = {peak * (1.0f / 127), int(__byte_perm(sum, other, 0x5410))};
+    float scale = isinf(peak) ? peak - peak : peak * (1.0f / 127);  // An infinity leaves no code valid.
+    if (place % 4 == 0) tile.summaries[unit] = {scale, int(__byte_perm(sum, other, 0x5410))};
 }
 
 // A block rounds one tile, into memory.
