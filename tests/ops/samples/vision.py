@@ -61,6 +61,19 @@ def unfolds():
     yield call(Input((2, 0, 6, 9)), 2).refused("not empty")
 
 
+def lp_pool(rank):
+    """PyTorch 2.11's own gives ones for an infinite p."""
+    pool, peaks = (getattr(functional, f"{kind}_pool{rank}d") for kind in ("lp", "max"))
+
+    def reference(x, norm_type, kernel_size, stride=None, ceil_mode=False):
+        if abs(norm_type) != INF:
+            return pool(x, norm_type, kernel_size, stride, ceil_mode)
+        sign = 1 if norm_type > 0 else -1
+        return sign * peaks(sign * x.abs(), kernel_size, stride, ceil_mode=ceil_mode)
+
+    return reference
+
+
 def pools_1d():
     yield call(signals(fill=positive), 1.5, 3, 3, True)
     yield call(signals(), INF, 3, ceil_mode=True)
@@ -118,10 +131,8 @@ OPS = [
     Op("pixel_unshuffle", functional.pixel_unshuffle, FLOATS, basic(images, 3), unshuffles()),
     Op("affine_grid", functional.affine_grid, FLOATS, grid_basic, grids(), grid_error),
     Op("unfold", unfold, FLOATS, basic(images, 3), unfolds()),
-    Op(
-        "lp_pool1d", functional.lp_pool1d, FLOATS, basic(signals, 2, 3, 2), pools_1d(), roundings(8)
-    ),
-    Op("lp_pool2d", functional.lp_pool2d, FLOATS, basic(images, 2, 2), pools_2d(), roundings(8)),
+    Op("lp_pool1d", lp_pool(1), FLOATS, basic(signals, 2, 3, 2), pools_1d(), roundings(8)),
+    Op("lp_pool2d", lp_pool(2), FLOATS, basic(images, 2, 2), pools_2d(), roundings(8)),
     Op("conv1d", torch.conv1d, FLOATS + COMPLEX, conv1d_basic, convolutions_1d(), product_error),
     Op("conv2d", torch.conv2d, FLOATS, conv2d_basic, convolutions_2d(), product_error),
 ]
