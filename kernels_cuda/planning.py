@@ -6,6 +6,7 @@ from baracuda_protocol import Request
 from baracuda_protocol.layout import Layout
 from kernels_cuda import (  # noqa: F401 - importing a family registers its planners
     attention,
+    attention_backward,
     attention_cache,
     attention_positions,
     blas,

@@ -8,15 +8,16 @@ from baracuda_actor.cpu.arrays import values, widened
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
 from baracuda_protocol import ScaledDotProductAttention
+from baracuda_protocol.attention import Attending, AttentionGradients
 from baracuda_protocol.operand import Operand
 
 
-def _per_query_head(request: ScaledDotProductAttention, tensor: Operand) -> Array:
+def _per_query_head(request: Attending, tensor: Operand) -> Array:
     group = request.group_of(tensor)
     return widened(tensor).repeat(group, axis=-3) if group > 1 else widened(tensor)
 
 
-def _lengths(request: ScaledDotProductAttention) -> Array:
+def _lengths(request: Attending) -> Array:
     """The number of keys in each sequence, shaped to broadcast against the scores."""
     keys = request.key.shape[-2]
     if request.kv_lengths is None:
@@ -27,8 +28,8 @@ def _lengths(request: ScaledDotProductAttention) -> Array:
     return lengths.reshape(-1, *[1] * (len(request.batch_shape()) + 1))
 
 
-@twin.register
-def _attention(request: ScaledDotProductAttention) -> Any:
+def _weigh(request: Attending) -> tuple[Array, Array, Array, Array]:
+    """The weights, each row's log-sum-exp, and the keys and values, cleared where unseen."""
     query, lengths = widened(request.query), _lengths(request)
     key, value = (_per_query_head(request, tensor) for tensor in (request.key, request.value))
     positions, columns = np.arange(query.shape[-2])[:, None], np.arange(key.shape[-2])[None]
@@ -37,7 +38,7 @@ def _attention(request: ScaledDotProductAttention) -> Any:
     before, after = request.reach()
     ahead = columns - positions
     seen = (columns < lengths) & (-before <= ahead) & (ahead <= after)
-    value = np.where(seen.any(-2, keepdims=True).mT, value, 0)
+    key, value = (np.where(seen.any(-2, keepdims=True).mT, x, 0) for x in (key, value))
 
     scores = request.score_scale() * query @ key.mT
     if request.alibi_slopes is not None:
@@ -52,5 +53,20 @@ def _attention(request: ScaledDotProductAttention) -> Any:
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(-1, keepdims=True)
-    output = weights @ value / np.where(total == 0, 1, total)
-    return (output, (peak + np.log(total))[..., 0]) if request.return_lse else output
+    return weights / np.where(total == 0, 1, total), (peak + np.log(total))[..., 0], key, value
+
+
+@twin.register
+def _attention(request: ScaledDotProductAttention) -> Any:
+    weights, lse, _, value = _weigh(request)
+    return (weights @ value, lse) if request.return_lse else weights @ value
+
+
+@twin.register
+def _gradients(request: AttentionGradients) -> Any:
+    (weights, _, key, value), grad = _weigh(request), widened(request.grad)
+    means = (grad * widened(request.output)).sum(-1)
+    if request.grad_lse is not None:
+        means = means - values(request.grad_lse)
+    slopes = request.score_scale() * weights * (grad @ value.mT - means[..., None])
+    return slopes @ key, slopes.mT @ widened(request.query), weights.mT @ grad

@@ -10,16 +10,59 @@ from baracuda_actor.gradients.rules import (
     again,
     arange,
     rule,
-    stand_in,
     summed_at,
     wide,
+    zeros,
 )
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Alibi, Rope, ScaledDotProductAttention, dtypes
+from baracuda_protocol.attention import Attending, AttentionGradients
 from baracuda_protocol.operand import Operand
 
 
-def _lengths(request: ScaledDotProductAttention) -> Any:
+@rule(ScaledDotProductAttention)
+def _attention(
+    request: ScaledDotProductAttention, grad: Tensor | None, grad_lse: Tensor | None = None
+) -> Gradients:
+    output, lse = again(request, return_lse=True)
+    grad = zeros(output.shape, output) if grad is None else grad
+    fields = {name: value for name, value in vars(request).items() if name != "return_lse"}
+    backward = AttentionGradients(**fields, output=output, lse=lse, grad=grad, grad_lse=grad_lse)
+    query, key, value = grad.owner.submit(backward)
+    return {
+        "query": query,
+        "key": _per_own_head(request, request.key, key),
+        "value": _per_own_head(request, request.value, value),
+        **_of_biases(backward),
+    }
+
+
+def _per_own_head(request: Attending, tensor: Operand, grad: Tensor) -> Tensor:
+    group = request.group_of(tensor)
+    if group == 1:
+        return grad
+    return grad.reshape(*grad.shape[:-3], tensor.shape[-3], group, *grad.shape[-2:]).sum(-3)
+
+
+def _of_biases(request: AttentionGradients) -> Gradients:
+    """Those of a mask and of slopes, which store every score if they are asked for."""
+    mask = request.attn_mask
+    if request.alibi_slopes is None and (mask is None or dtypes.is_exact(mask.dtype)):
+        return {}
+    lengths, grad = _lengths(request), wide(request.grad)
+    key, value = (_per_query_head(request, x, lengths) for x in (request.key, request.value))
+    scores = ops.matmul(wide(request.query), key.mT) * request.score_scale()
+    scores = _biased(request, scores.broadcast_to((*grad.shape[:-1], key.shape[-2])), lengths)
+    weights = unless(ops.all(scores == -math.inf, -1, True), scores.softmax(-1))
+    by_weights = ops.matmul(grad, value.mT)
+    means = (weights * by_weights).sum(-1)
+    means = means if request.grad_lse is None else ops.sub(means, request.grad_lse)
+    by_scores = weights * (by_weights - means[..., None])
+    by_slopes = (by_scores * _ahead(request, lengths)).sum((-2, -1))
+    return {"attn_mask": by_scores, "alibi_slopes": by_slopes}
+
+
+def _lengths(request: Attending) -> Any:
     """The number of keys in each sequence, shaped to broadcast against the scores."""
     keys, given = request.key.shape[-2], request.kv_lengths
     if given is None:
@@ -29,7 +72,7 @@ def _lengths(request: ScaledDotProductAttention) -> Any:
     return checked.reshape(len(checked), *[1] * (len(request.batch_shape()) + 1))
 
 
-def _per_query_head(request: ScaledDotProductAttention, tensor: Operand, lengths: Any) -> Tensor:
+def _per_query_head(request: Attending, tensor: Operand, lengths: Any) -> Tensor:
     """A key or a value, with zeros for whatever lies past a sequence's end."""
     x, group = wide(tensor), request.group_of(tensor)
     if group > 1:
@@ -37,14 +80,16 @@ def _per_query_head(request: ScaledDotProductAttention, tensor: Operand, lengths
     return x if request.kv_lengths is None else only(arange(x.shape[-2], x)[:, None] < lengths, x)
 
 
-def _biased(request: ScaledDotProductAttention, scores: Tensor, lengths: Any) -> Tensor:
-    queries, keys = scores.shape[-2:]
-    columns, mask = arange(keys, scores), request.attn_mask
-    ahead = columns - arange(queries, scores)[:, None]
-    if request.causal_align == "bottom_right":
-        ahead = ahead - (lengths - queries)
-    before, after = request.reach()
-    is_seen = (columns < lengths) & (ahead >= -before) & (ahead <= after)
+def _ahead(request: Attending, lengths: Any) -> Tensor:
+    """How far each key stands past each query."""
+    queries, keys = (arange(x.shape[-2], x) for x in (request.query, request.key))
+    ahead = keys - queries[:, None]
+    return ahead - (lengths - len(queries)) if request.causal_align == "bottom_right" else ahead
+
+
+def _biased(request: Attending, scores: Tensor, lengths: Any) -> Tensor:
+    ahead, mask, (before, after) = _ahead(request, lengths), request.attn_mask, request.reach()
+    is_seen = (arange(scores.shape[-1], scores) < lengths) & (ahead >= -before) & (ahead <= after)
     if request.alibi_slopes is not None:
         scores = scores + ops.cast(request.alibi_slopes, scores.dtype)[..., None, None] * ahead
     if mask is not None and dtypes.is_exact(mask.dtype):
@@ -52,20 +97,6 @@ def _biased(request: ScaledDotProductAttention, scores: Tensor, lengths: Any) ->
     elif mask is not None:
         scores = ops.add(scores, mask)
     return ops.where(is_seen, scores, -math.inf)
-
-
-@stand_in(ScaledDotProductAttention)
-def _attention(request: ScaledDotProductAttention) -> Any:
-    """It stores every score. TF32 has as many digits as either half, and uses tensor cores."""
-    lengths, tf32 = _lengths(request), dtypes.name_of(request.query.dtype) in dtypes.HALVES
-    key, value = (_per_query_head(request, x, lengths) for x in (request.key, request.value))
-    products = ops.matmul(wide(request.query), key.mT, tf32=tf32)
-    rows = (*request.batch_shape(), *products.shape[-2:])
-    scores = _biased(request, products.broadcast_to(rows) * request.score_scale(), lengths)
-    is_blind = ops.all(scores == -math.inf, -1, True)
-    scores = unless(is_blind, scores)
-    output = ops.matmul(unless(is_blind, scores.softmax(-1)), value, tf32=tf32)
-    return (output, scores.logsumexp(-1)) if request.return_lse else output
 
 
 @rule(Alibi)

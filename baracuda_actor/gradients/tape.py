@@ -1,13 +1,14 @@
 """Records the requests that depend on some tensors, and then sends their backwards."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from baracuda_actor.deferred import tensors_of
 from baracuda_actor.gradients.rules import check_differentiable
 from baracuda_actor.pipelines.tracer import view_of
 from baracuda_actor.tensor import Tensor
-from baracuda_protocol import Backward, Clone, Quantize, Request, dtypes
+from baracuda_protocol import Backward, Clone, Quantize, Request, ScaledDotProductAttention, dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.norm_channels import ChannelNorm
 from baracuda_protocol.operand import Operand
@@ -69,6 +70,9 @@ class Tape:
             return self._pass_on(request)
         if isinstance(request, Random) and request.seed is None:
             request = _with_seed(request)
+        if isinstance(request, ScaledDotProductAttention) and not request.return_lse:
+            # Its backward asks for the same, and a pipeline then merges the two.
+            return self.submit(replace(request, return_lse=True)).output
         result = self._pass_on(request)
         self._record(_Entry(request, wrt, tensors_of(result)))
         return result

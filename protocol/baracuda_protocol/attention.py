@@ -23,19 +23,8 @@ class AttentionResult(NamedTuple, Generic[_T]):
 
 
 @message
-class ScaledDotProductAttention(MultiResult):
-    """`softmax(scale * query @ key.mT + attn_mask) @ value`. A row that sees no key gives zeros.
-
-    Query `i` stands at position `i` among the keys. With `causal_align="bottom_right"`, the last
-    query stands at the last key instead. From its position `p`, a query sees key `j` if:
-
-    - `is_causal`: `j <= p`;
-    - `window=w`: `abs(j - p) < w`; `window=(left, right)`: `p - left <= j <= p + right`;
-    - `kv_lengths`, one for each index of the first dimension: `j` is below that length.
-
-    `alibi_slopes`, one for each head, adds `slope * (j - p)` to the scores. `return_lse` gives
-    `(output, lse)`, with the log-sum-exp of each row's scores.
-    """
+class Attending(MultiResult):
+    """What attention and its backward have in common."""
 
     family = "attention"
     query: Operand
@@ -51,7 +40,6 @@ class ScaledDotProductAttention(MultiResult):
     kv_lengths: Operand | None = None
     alibi_slopes: Operand | None = None
     window: IntOrInts | None = None
-    return_lse: bool = False
 
     def group_of(self, tensor: Operand) -> int:
         """How many query heads share each head of the key or the value."""
@@ -82,13 +70,13 @@ class ScaledDotProductAttention(MultiResult):
             raise InvalidRequestError(f"window={window} is neither a size nor (left, right)")
         return min(sides[0], MAX_LENGTH), 0 if self.is_causal else min(sides[1], MAX_LENGTH)
 
-    def infer(self) -> Sequence[Layout]:
+    def output_and_lse(self) -> list[Layout]:
         dtype = shared_dtype(dtypes.FLOATS, query=self.query, key=self.key, value=self.value)
         self._check_sizes()
         rows = (*self.batch_shape(), self.query.shape[-2])
         self._check_options(rows)
         output = Layout.dense((*rows, self.value.shape[-1]), dtype)
-        return [output, Layout.dense(rows, dtypes.widened(dtype))] if self.return_lse else [output]
+        return [output, Layout.dense(rows, dtypes.widened(dtype))]
 
     def _check_sizes(self) -> None:
         query, key, value = self.query.shape, self.key.shape, self.value.shape
@@ -105,11 +93,8 @@ class ScaledDotProductAttention(MultiResult):
             allowed = frozenset({"bool", "float32", dtypes.name_of(self.query.dtype)})
             dtypes.require(self.attn_mask.dtype, allowed, "attn_mask")
             self.attn_mask.layout.broadcast_to((*rows, self.key.shape[-2]))
-        _check_vector("kv_lengths", self.kv_lengths, dtypes.INDICES, rows[:-1][:1])
-        _check_vector("alibi_slopes", self.alibi_slopes, dtypes.FLOATS, rows[:-1][-1:])
-
-    def pack(self, results: Sequence[Any]) -> Any:
-        return AttentionResult(*results) if self.return_lse else results[0]
+        _check_tensor("kv_lengths", self.kv_lengths, dtypes.INDICES, rows[:-1][:1])
+        _check_tensor("alibi_slopes", self.alibi_slopes, dtypes.FLOATS, rows[:-1][-1:])
 
     def checks_data(self) -> bool:
         return self.kv_lengths is not None
@@ -121,7 +106,53 @@ class ScaledDotProductAttention(MultiResult):
         )
 
 
-def _check_vector(name: str, tensor: Operand | None, allowed: frozenset[str], shape: Shape) -> None:
+@message
+class ScaledDotProductAttention(Attending):
+    """`softmax(scale * query @ key.mT + attn_mask) @ value`. A row that sees no key gives zeros.
+
+    Query `i` stands at position `i` among the keys. With `causal_align="bottom_right"`, the last
+    query stands at the last key instead. From its position `p`, a query sees key `j` if:
+
+    - `is_causal`: `j <= p`;
+    - `window=w`: `abs(j - p) < w`; `window=(left, right)`: `p - left <= j <= p + right`;
+    - `kv_lengths`, one for each index of the first dimension: `j` is below that length.
+
+    `alibi_slopes`, one for each head, adds `slope * (j - p)` to the scores. `return_lse` gives
+    `(output, lse)`, with the log-sum-exp of each row's scores.
+    """
+
+    _: KW_ONLY
+    return_lse: bool = False
+
+    def infer(self) -> Sequence[Layout]:
+        return self.output_and_lse()[: 1 + self.return_lse]
+
+    def pack(self, results: Sequence[Any]) -> Any:
+        return AttentionResult(*results) if self.return_lse else results[0]
+
+
+@message
+class AttentionGradients(Attending):
+    """Those of the query, the key and the value, from attention's results and their gradients.
+
+    Each has a matrix for every head of the output, so what is shared is still to be summed.
+    """
+
+    _: KW_ONLY
+    output: Operand
+    lse: Operand
+    grad: Operand
+    grad_lse: Operand | None = None
+
+    def infer(self) -> Sequence[Layout]:
+        output, lse = self.output_and_lse()
+        for name, like in {"output": output, "grad": output, "lse": lse, "grad_lse": lse}.items():
+            _check_tensor(name, vars(self)[name], frozenset({like.dtype.name}), like.shape)
+        batch, tensors = self.batch_shape(), (self.query, self.key, self.value)
+        return [Layout.dense((*batch, *x.shape[-2:]), x.dtype) for x in tensors]
+
+
+def _check_tensor(name: str, tensor: Operand | None, allowed: frozenset[str], shape: Shape) -> None:
     if tensor is not None:
         dtypes.require(tensor.dtype, allowed, name)
         if tensor.shape != shape:

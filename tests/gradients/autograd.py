@@ -10,6 +10,7 @@ from baracuda_protocol import Backward
 from baracuda_protocol.backward import gradient_dtype
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.loss_classes import ClassLoss
+from tests.gradients import attention
 from tests.gradients.references import REFERENCES
 from tests.ops import oracle
 from tests.ops.inputs import FLOATS
@@ -17,7 +18,6 @@ from tests.ops.table import OPS, arrays_of, views_of
 
 ROUNDINGS = {32: 32, 64: 2**20}
 """By the bits that are computed in. The ill-conditioned samples are run in float64."""
-TF32_EPS = 2**-10
 
 
 def request_of(sample, tensors):
@@ -64,15 +64,22 @@ def ask_autograd(sample, tensors, grads, places):
     return results[0], torch.autograd.grad(total, variables, materialize_grads=True)
 
 
-def allowed_error(op, expected, dtypes):
+def allowed_error(expected, dtypes):
     """One rounding to the narrowest dtype, and some of a typical term where that is computed."""
     stored = max((torch.finfo(getattr(torch, name)) for name in dtypes), key=lambda x: x.eps)
     computed = torch.finfo(torch.float64 if stored.bits == 64 else torch.float32)
     sizes = expected.abs().nan_to_num(0, 0)
     terms = sizes + (sizes.median() if sizes.numel() else 0) + 1
-    if op == "scaled_dot_product_attention" and stored.bits == 16:
-        return stored.eps * sizes + TF32_EPS * terms
     return stored.eps * sizes + ROUNDINGS[computed.bits] * computed.eps * terms
+
+
+def further_errors(sample, request, inputs, grads):
+    """By field, for an op that rounds on its way."""
+    if sample.op != "scaled_dot_product_attention":
+        return {}
+    args, kwargs = sample.bind([x.detach() for x in inputs])
+    dtype = getattr(torch, request.query.dtype.name)
+    return attention.errors(dtype, list(map(oracle.wide, grads)), *args, **kwargs)
 
 
 def where_defined(request, tensors, result, shape):
@@ -92,9 +99,12 @@ async def check(gpu, sample):
     found = gpu.submit(Backward(request, given, wrt=[*variables]))
     inputs = list(map(oracle.wide, views_of(sample, storages)))
     result, expected = ask_autograd(sample, inputs, grads, variables.values())
-    for place, ours, theirs in zip(variables.values(), found, expected, strict=True):
+    further = further_errors(sample, request, inputs, grads)
+    for (name, place), ours, theirs in zip(variables.items(), found, expected, strict=True):
         assert (ours.shape, ours.dtype) == (tensors[place].shape, tensors[place].dtype)
-        allowed = allowed_error(sample.op, theirs, [ours.dtype.name, grads[0].dtype.name])
+        allowed = allowed_error(theirs, [ours.dtype.name, grads[0].dtype.name]) + further.get(
+            name, 0
+        )
         is_defined = where_defined(request, inputs, result, ours.shape)
         actual = oracle.wide(await ours.numpy()).where(is_defined, theirs)
         oracle.assert_close(actual, theirs, ours.dtype.name, allowed)

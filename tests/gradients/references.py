@@ -3,6 +3,7 @@
 import torch
 from torch.nn import functional
 
+from tests.gradients import attention
 from tests.ops.samples import quant, random, sort
 from tests.ops.table import OPS
 
@@ -77,6 +78,7 @@ REFERENCES = {
     # PyTorch's own slope is 1/6 as a float32.
     "hardsigmoid": lambda x: functional.relu6(x + 3) / 6,
     "quantize": quantize,
+    "scaled_dot_product_attention": attention.reference,
     "scatter": with_corner(torch.scatter),
     "scatter_add": with_corner(torch.scatter_add),
     "segment_reduce": segment_reduce,

@@ -13,7 +13,7 @@
 #include <baracuda/ring.cuh>
 
 #include "band.cuh"
-#include "wgmma.cuh"
+#include "groups.cuh"
 
 // `Depth` and `ValueDepth` are multiples of 64 that cover the head sizes. A step has `Keys` keys.
 template <class T, class Mask, bool Adjusted, int Depth, int ValueDepth, int Groups, int Keys, int QueryStages>
@@ -68,18 +68,11 @@ struct HopperAttention {
 
         uint32 next(uint32 job) const { return gridDim.x + (p.counter ? atomicAdd((uint32*)p.counter, 1) : job); }
 
-        // A dimension that is broadcast has size 1 in its map.
-        int2 matrix_of(const PerHead<1>& tensor, uint32 matrix) const {
-            uint32 heads = p.problem.heads;
-            int sequence = matrix / heads, head = matrix % heads / uint32(tensor.group);
-            return {tensor.outer[0] ? sequence : 0, tensor.head ? head : 0};
-        }
-
         // Keys are needed one step before their values.
         void load(const baracuda::TensorMap* maps, uint32 matrix, uint32 tile) {
             Mine mine(p.problem, matrix, tile);
-            int2 q = matrix_of(p.problem.query, matrix), k = matrix_of(p.problem.key, matrix);
-            int2 v = matrix_of(p.problem.value, matrix);
+            int2 q = p.problem.in_map(p.problem.query, matrix), k = p.problem.in_map(p.problem.key, matrix);
+            int2 v = p.problem.in_map(p.problem.value, matrix);
             auto load_keys_before = [&](int end) {
                 if (end <= mine.begin) return;
                 shared.key[key.stage].load(maps[1], shared.keys.acquire(key), k.x, k.y, end - Keys);
@@ -140,7 +133,7 @@ struct HopperAttention {
             multiply_keys(scores);
             await_products<0>(scores);
             weigh(band, scores, mine, start);
-            narrow(weights, scores);
+            narrow<T>(weights, scores);
 #pragma unroll 1
             while (start > mine.begin) {
                 start -= Keys;
@@ -152,7 +145,7 @@ struct HopperAttention {
                 await_products<1>(scores);
                 weigh(band, scores, mine, start);
                 await_values(band);
-                narrow(weights, scores);
+                narrow<T>(weights, scores);
                 band.shrink();
             }
             multiply_values(band, weights);
@@ -160,13 +153,7 @@ struct HopperAttention {
         }
 
         void multiply_keys(Scores& scores) {
-            const auto& left = shared.query[query.stage];
-            const auto& right = shared.key[key.stage];
-            start_products();
-#pragma unroll
-            for (int d = 0; d < Depth; d += 16)
-                multiply_tiles<T>(scores, left.columns(64 * number, d), right.columns(0, d), d > 0);
-            end_batch();
+            start_rows_product<T>(scores, shared.query[query.stage], 64 * number, shared.key[key.stage]);
         }
 
         void weigh(OwnBand& band, Scores& scores, const Mine& mine, int start) {
@@ -178,21 +165,12 @@ struct HopperAttention {
 
         void multiply_values(OwnBand& band, Weights& weights) {
             shared.values.wait(value);
-            start_products(band.outputs, weights);
-#pragma unroll
-            for (int step = 0; step < Keys / 16; step++)
-                add_product<T>(band.outputs, weights[step], shared.value[value.stage].rows(16 * step));
-            end_batch();
+            start_weighted_sum<T>(band.outputs, weights, shared.value[value.stage]);
         }
 
         void await_values(OwnBand& band) {
             await_products<0>(band.outputs);
             release(shared.values, value);
-        }
-
-        static void narrow(Weights& weights, const Scores& scores) {
-#pragma unroll
-            for (int step = 0; step < Keys / 16; step++) weights[step] = as_left<T>(scores[2 * step], scores[2 * step + 1]);
         }
     };
 
@@ -205,13 +183,12 @@ struct HopperAttention {
             baracuda::fence_proxy();
         }
         __syncthreads();
-        // The shuffle shows the compiler that a warp agrees, which keeps descriptors in uniform registers.
-        int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
-        if (group == 0) {  // It gives its registers to the others.
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(Groups == 2 ? 40 : 32));
+        int group = for_whole_warp(threadIdx.x / 128);
+        if (group == 0) {
+            give_up_registers<Groups == 2 ? 40 : 32>();
             if (threadIdx.x == 0) Loader{{p, shared}}.run(maps);
         } else {
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(Groups == 2 ? 232 : 160));
+            take_registers<Groups == 2 ? 232 : 160>();
             Group{{p, shared}, group - 1}.run();
         }
     }

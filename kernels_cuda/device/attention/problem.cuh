@@ -26,6 +26,27 @@ struct Problem {
     double scale;
     PerHead<Rank> query, key, value, mask, lengths, slopes;  // The last three may be null.
     int64 output, lse, status;
+
+    // A matrix's sequence and head in a tensor map, where a dimension that is broadcast has size 1.
+    int2 in_map(const PerHead<1>& tensor, uint32 matrix) const {
+        int sequence = matrix / uint32(heads), head = matrix % uint32(heads) / uint32(tensor.group);
+        return {tensor.outer[0] ? sequence : 0, tensor.head ? head : 0};
+    }
+};
+
+// So many rows of a matrix, each of so many elements.
+template <class T>
+struct Lines {
+    const T* start;
+    int64 row, column;
+    int count;
+    int64 width;
+
+    Lines from(int first, int64 left = 0) const {
+        return {start + first * row + left * column, row, column, count - first, width - left};
+    }
+
+    Lines until(int end) const { return {start, row, column, end, width}; }
 };
 
 // What one query makes of a run of keys, which are counted from its start.
@@ -112,6 +133,10 @@ struct Share : Queries<Mask, Wide<T>> {
         if (threadIdx.x == 0) report(p.status, length);
         return 0;
     }
+
+    Lines<T> queries() const { return {query, p.query.row, p.query.column, count, p.depth}; }
+    Lines<T> keys() const { return {key, p.key.row, p.key.column, end, p.depth}; }
+    Lines<T> values() const { return {value, p.value.row, p.value.column, end, p.value_depth}; }
 
     // Whether every query sees all of these keys, the mask aside.
     bool sees_all(int start, int keys) const {
