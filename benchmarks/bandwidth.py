@@ -28,10 +28,10 @@ SETTINGS = ba.Settings(poll_time=0.01)
 COMPILERS = 8
 
 
-def every_case() -> list[tuple[Case, torch.dtype]]:
-    """Those of every module `cases_*`, whose names match the pattern in `CASES` if that is set."""
+def every_case(prefix: str = "cases_") -> list[tuple[Case, torch.dtype]]:
+    """Those of the modules with that prefix, whose names match any pattern in `CASES`."""
     names = [one.name for one in pkgutil.iter_modules(benchmarks.__path__)]
-    modules = [importlib.import_module(f"benchmarks.{x}") for x in names if x.startswith("cases_")]
+    modules = [importlib.import_module(f"benchmarks.{x}") for x in names if x.startswith(prefix)]
     pairs = [(case, dtype) for one in modules for case in one.CASES for dtype in case.dtypes]
     return [pair for pair in pairs if re.search(os.environ.get("CASES", ""), name_of(*pair))]
 
@@ -80,6 +80,16 @@ async def measure(gpu: ba.Service, case: Case, dtype: torch.dtype) -> tuple[int,
     return moved, await in_turns([await rounds_of(timer) for timer in timers], 3)
 
 
+async def row_of(gpu: ba.Service, case: Case, dtype: torch.dtype, rate: float) -> tuple[Row, float]:
+    """With how many times as fast as eager PyTorch it is."""
+    moved, (ours, *peers) = await measure(gpu, case, dtype)
+    torch.cuda.empty_cache()
+    share = (moved / ours / rate, case.share)
+    return Row(name_of(case, dtype), "us", ours, min(peers), case.speedup, share=share), peers[
+        0
+    ] / ours
+
+
 def compile_peers() -> None:
     """Side by side, into PyTorch's cache on disk."""
     with ProcessPoolExecutor(COMPILERS, multiprocessing.get_context("spawn")) as pool:
@@ -93,10 +103,8 @@ async def rows() -> AsyncIterator[Row]:
     yield Row("PyTorch's copy, read plus written", "GB/s", rate / 1000, higher_is_better=True)
     async with ba.Service("cuda", SETTINGS) as gpu:
         for case, dtype in cases:
-            moved, (ours, *peers) = await measure(gpu, case, dtype)
-            speedups.append(peers[0] / ours)
-            share = (moved / ours / rate, case.share)
-            yield Row(name_of(case, dtype), "us", ours, min(peers), case.speedup, share=share)
-            torch.cuda.empty_cache()
+            row, speedup = await row_of(gpu, case, dtype, rate)
+            speedups.append(speedup)
+            yield row
     mean = statistics.geometric_mean(speedups)
     yield Row("the geometric mean of those, against eager", "x its speed", mean, None, 1.5, True)
