@@ -20,6 +20,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     index,
     index_scatter,
     index_segments,
+    loss_ctc,
     matvec,
     moe,
     norm,
@@ -35,6 +36,8 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     sort,
     sparsemax,
     status,
+    vision_regions,
+    vision_suppression,
 )
 from kernels_cuda.plan import Builder, Plan, planner
 

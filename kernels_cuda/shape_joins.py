@@ -55,7 +55,7 @@ def _join_at_once(builder: Builder, pieces: Sequence[Buffer], axis: int) -> None
     if room := ROOM * (len(pieces) <= ROOM):
         table += [0] * (len(table) // len(pieces) * (room - len(pieces)))
     else:
-        table = [_stored(builder, table)]
+        table = [stored_words(builder, table)]
     length, *others = {end - start for start, end in spans}
     along = lengthened([int(dim == axis) for dim in range(len(shape))], 0)
     words = [*along, len(pieces), 0 if others else length, *table]
@@ -79,7 +79,7 @@ def _merged(layouts: Sequence[Layout], dims: range) -> list[Layout]:
     return merged if merged[0].size > 1 else [one.take([]) for one in merged]
 
 
-def _stored(builder: Builder, words: Sequence[Word]) -> Word:
+def stored_words(builder: Builder, words: Sequence[Word]) -> Word:
     table, struct = builder.scratch((len(words),), "int64"), template("StoreWords", TABLE_WORDS)
     for first in range(0, len(words), TABLE_WORDS):
         own = words[first : first + TABLE_WORDS]

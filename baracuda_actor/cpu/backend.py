@@ -21,6 +21,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     gguf,
     index,
     index_scatter,
+    loss_ctc,
     moe,
     norm,
     quant,
@@ -35,6 +36,8 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     solver_systems,
     sort,
     sparsemax,
+    vision_regions,
+    vision_suppression,
 )
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.graphs import graph_program

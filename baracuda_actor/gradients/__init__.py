@@ -8,12 +8,14 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     elementwise,
     index,
     loss,
+    loss_ctc,
     norm,
     quant,
     reduce,
     scan,
     shape,
     vision,
+    vision_regions,
 )
 from baracuda_actor.gradients.functions import value_and_grad
 

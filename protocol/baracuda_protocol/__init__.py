@@ -42,6 +42,7 @@ from baracuda_protocol.layout import Layout
 from baracuda_protocol.loss_classes import (
     CrossEntropy, MultiMarginLoss, MultilabelMarginLoss, NllLoss,
 )
+from baracuda_protocol.loss_ctc import CtcLoss
 from baracuda_protocol.loss_elements import (
     BinaryCrossEntropy, BinaryCrossEntropyWithLogits, GaussianNllLoss, HingeEmbeddingLoss,
     HuberLoss, KlDiv, L1Loss, MseLoss, MultilabelSoftMarginLoss, PoissonNllLoss, SmoothL1Loss,
@@ -79,6 +80,8 @@ from baracuda_protocol.views import (
     BroadcastTo, Diagonal, Narrow, Permute, SlidingWindow, Split, Squeeze, Transpose, Unsqueeze,
 )
 from baracuda_protocol.vision import AffineGrid, PixelShuffle, PixelUnshuffle
+from baracuda_protocol.vision_regions import RoiAlign, RoiPool
+from baracuda_protocol.vision_suppression import Nms
 from baracuda_protocol.vision_windows import Conv1d, Conv2d, LpPool1d, LpPool2d, Unfold
 
 __all__ = [
@@ -89,7 +92,7 @@ __all__ = [
     "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
     "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
     "Contiguous", "Conv1d", "Conv2d", "Copy", "Copysign", "Cos", "Cosh", "CosineEmbeddingLoss",
-    "CountNonzero", "CrossEntropy", "Cube", "Cummax", "Cummin", "Cumprod", "Cumsum",
+    "CountNonzero", "CrossEntropy", "CtcLoss", "Cube", "Cummax", "Cummin", "Cumprod", "Cumsum",
     "DecodeAttention", "Dequantize", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout",
     "DynamicQuantize", "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq",
     "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye", "FakeQuantize", "Fft", "Fft2", "Fftn", "Fftshift",
@@ -105,10 +108,12 @@ __all__ = [
     "LpPool1d", "LpPool2d", "Lstsq", "Lt", "LuFactor", "LuSolve", "MarginRankingLoss", "MaskedFill",
     "Matmul", "Maximum", "Mean", "Minimum", "Mish", "MoeLinear", "MseLoss", "Mul",
     "MultiMarginLoss", "MultilabelMarginLoss", "MultilabelSoftMarginLoss", "Narrow", "Ne", "Neg",
-    "Nextafter", "NllLoss", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr",
+    "Nextafter", "NllLoss", "Nms", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand",
+    "Ormqr",
     "Pad", "Permute", "PixelShuffle", "PixelUnshuffle", "PoissonNllLoss", "Pow", "Prelu", "Prod",
     "Qr", "Quantize", "Rand", "Randn", "Real", "Reciprocal", "ReduceTo", "Reglu", "Relu", "Relu6",
-    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll",
+    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm",
+    "RoiAlign", "RoiPool", "Roll",
     "Rope", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention",
     "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
     "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "SmoothL1Loss", "Softmax",

@@ -7,6 +7,8 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import MultiResult, Request
+from baracuda_protocol.shape import Clone
+from baracuda_protocol.views import Narrow
 
 Send: TypeAlias = Callable[[Request], Awaitable[Any]]
 
@@ -26,3 +28,9 @@ class Deferred(MultiResult):
     async def finish(self, send: Send, parts: Sequence[Operand], measure: int) -> Any:
         """Makes the result, by ordinary requests. Its own tensors have only their layouts."""
         raise NotImplementedError
+
+
+async def first_of(send: Send, vector: Operand, count: int) -> Any:
+    """A view keeps all of its storage, so one that would waste most of that is copied."""
+    view = await send(Narrow(vector, 0, 0, count))
+    return view if 2 * count >= vector.layout.size else await send(Clone(view))

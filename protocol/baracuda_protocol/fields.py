@@ -1,7 +1,7 @@
 """The types of message fields. They take NumPy's scalars as well as Python's, but never text."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
@@ -61,6 +61,10 @@ def _tensors(value: Any) -> tuple[Operand, ...]:
     return tuple(value)
 
 
+def _tensor_or(other: Callable[[Any], Any]) -> PlainValidator:
+    return PlainValidator(lambda value: value if isinstance(value, Operand) else other(value))
+
+
 def as_dtype(value: Any) -> dtypes.DType:
     """The dtype for a name, or for anything else that `numpy.dtype` takes."""
     if isinstance(value, str) and value in dtypes.STORABLE:
@@ -92,6 +96,8 @@ def _tensor_or_number(source: Any, handler: Any) -> CoreSchema:
 Int: TypeAlias = Annotated[int, PlainValidator(_integer)]
 Scalar: TypeAlias = Annotated[complex, PlainValidator(as_number), PerCall]
 Tensors: TypeAlias = Annotated[Sequence[Operand], PlainValidator(_tensors)]
+TensorOrTensors: TypeAlias = Annotated[Operand | Sequence[Operand], _tensor_or(_tensors)]
+TensorOrInts: TypeAlias = Annotated[Operand | Sequence[int], _tensor_or(_integers)]
 Value: TypeAlias = Annotated[Operand | complex, GetPydanticSchema(_tensor_or_number), PerCall]
 OptionalValue: TypeAlias = Annotated[
     Operand | complex | None,

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from baracuda_protocol import dtypes
-from baracuda_protocol.deferred import MEASURE, Deferred, Send
+from baracuda_protocol.deferred import MEASURE, Deferred, Send, first_of
 from baracuda_protocol.elementwise import Sub
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import Int, Ints
@@ -18,7 +18,6 @@ from baracuda_protocol.index import IndexSelect
 from baracuda_protocol.layout import Layout, resolve_dim
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import MultiResult, message
-from baracuda_protocol.shape import Clone
 from baracuda_protocol.views import Narrow
 
 TILE = 8192
@@ -148,6 +147,4 @@ class UniqueConsecutive(Deferred):
     async def _output(self, send: Send, values: Operand, starts: Operand, count: int) -> Any:
         if (axis := self.axis()) is not None:
             return await send(IndexSelect(values, axis, await send(Narrow(starts, 0, 0, count))))
-        # A view keeps all of its storage, so one that would waste most of that is copied.
-        view = await send(Narrow(values, 0, 0, count))
-        return view if 2 * count >= values.layout.size else await send(Clone(view))
+        return await first_of(send, values, count)

@@ -15,8 +15,8 @@ NO_BACKWARD = """
     copysign count_nonzero decode_attention dot dynamic_quantize eq ge geam gemm gemv ger
     gguf_dequantize gguf_linear gt histc iamax iamin imag isfinite isinf isnan kv_cache_append le
     lgamma linear_w8a8 logical_and logical_not logical_or logical_xor lt moe_linear ne nextafter
-    nonzero nrm2 one_hot real reduce_to rot sample_tokens scal scaled_matmul searchsorted swap syrk
-    trsm unique_consecutive write_slice
+    nms nonzero nrm2 one_hot real reduce_to rot sample_tokens scal scaled_matmul searchsorted swap
+    syrk trsm unique_consecutive write_slice
 """
 """Any other op is tested, so a new one needs a backward or a place here."""
 
@@ -37,6 +37,8 @@ LEFT_OUT = {
     r"^scatter(_add)?\(.*int64:0:": "PyTorch's backward fails for an empty index",
     r"^rope\(float64.*positions": "far angles differ by more than a rounding of float64",
     r"^(nll_loss|cross_entropy)\(float\d+:7,int64:1:": "PyTorch's backward fails for this shape",
+    r"^ctc_loss\(.*spoilt": "PyTorch gives NaN for a class that has no chance",
+    r"^roi_pool\(.*1x1x1x64": "its last bin is narrower in float64",
     r"^kl_div\(.*certain": "PyTorch gives NaN for a target of 0",
     r"^rms_norm\(.*5x64:normal": "its default eps follows the dtype",
     r"halves_in_order|^fake_quantize\(float64": "it does not compute in float64",

@@ -16,9 +16,11 @@ from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
 from baracuda_protocol.loss_classes import GatherTargets
+from baracuda_protocol.loss_ctc import CtcLossBackward
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
+from baracuda_protocol.vision_regions import RoiAlignBackward, RoiPoolBackward
 from tests.ops.table import OPS, arrays_of, views_of
 
 
@@ -77,6 +79,7 @@ def test_every_sample_round_trips(op):
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 
