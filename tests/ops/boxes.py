@@ -1,4 +1,4 @@
-"""torchvision's ops on boxes, in plain PyTorch. `test_boxes.py` compares them with the real ones."""
+"""torchvision's ops on boxes, in plain PyTorch, for machines that lack it."""
 
 import math
 

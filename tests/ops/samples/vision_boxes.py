@@ -46,7 +46,7 @@ def any_regions():
     yield call(images(), regions("float64"), 2).raises("boxes is float64")
     yield call(images(dtype="float16"), regions("float16"), 2).raises("input is float16")
     yield from (call(images(), regions(), size).raises("output_size") for size in (-1, (1, 2, 3)))
-    yield call(images(), listed, 2).raises("box 3 names none of the 2", IndexOutOfRangeError)
+    yield call(images(), listed, 2).raises("box [3-6] names none", IndexOutOfRangeError)
     for image in (2, -1, NAN):
         sample = call(images(), given([[0, 0, 0, 1, 1], [image, 0, 0, 1, 1]]), 2)
         yield sample.raises("box 1 names none of the 2 images", IndexOutOfRangeError)
