@@ -49,7 +49,7 @@ def _integers(builder: Builder, given: Operand | Sequence[int]) -> list[Word]:
     if not isinstance(given, Operand):
         return [stored_words(builder, given), 1, 8]
     vector = reshaped(builder, builder.tensor(given), (given.layout.size,))
-    return [vector.pointer, *vector.layout.strides, vector.dtype.itemsize]
+    return [*vector.strided(), vector.dtype.itemsize]
 
 
 def _measured(request: CtcLoss, builder: Builder) -> list[Word]:

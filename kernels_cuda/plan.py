@@ -72,6 +72,10 @@ class Buffer(NamedTuple):
     def view(self, layout: Layout) -> "Buffer":
         return Buffer(layout, self.start)
 
+    def strided(self) -> list[Word]:
+        """The words of a kernel's `Strided`."""
+        return [self.pointer, *self.layout.strides]
+
 
 class Constant(NamedTuple):
     """A number that reaches a kernel in its parameters, as `stored`, and is rounded to `dtype`."""

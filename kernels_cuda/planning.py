@@ -21,6 +21,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     index_scatter,
     index_segments,
     loss_ctc,
+    loss_margins,
     matvec,
     moe,
     norm,

@@ -3,7 +3,6 @@
 from math import prod
 
 from baracuda_protocol import RoiAlign
-from baracuda_protocol.layout import Layout
 from baracuda_protocol.vision_regions import Regions, RoiAlignBackward, RoiPoolBackward
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div, index_type, is_packable
@@ -11,7 +10,10 @@ from kernels_cuda.kernel import template
 from kernels_cuda.map import dense_copy, fill
 from kernels_cuda.plan import Buffer, Builder, planner
 
+HEADERS = ("vision_regions.cuh",)
 THREADS = 256
+RESIDENT_BYTES = 16
+"""Four blocks of float32 on a multiprocessor, or two of float64, have room not to spill."""
 GROUP = 4
 """The channels of a thread."""
 MIN_BINS_A_PIXEL = 2
@@ -49,10 +51,6 @@ def _readable(request: Regions, builder: Builder) -> tuple[Buffer, bool]:
     return images, is_packable(images.layout, GROUP)
 
 
-def _strided(buffer: Buffer) -> list[Word]:
-    return [buffer.pointer, *buffer.layout.strides]
-
-
 def _method(request: Regions) -> tuple[str, list[Word]]:
     if isinstance(request, RoiAlign):
         return "regions::Align", [max(request.sampling_ratio, 0), request.aligned]
@@ -63,18 +61,18 @@ def _each_bin(request: Regions, builder: Builder, bins: Buffer, total: Buffer | 
     """A launch for each tensor of boxes. With a `total` to add to, `bins` holds gradients."""
     (images, is_packed), (method, options) = _readable(request, builder), _method(request)
     written = total or images
-    layouts: list[Layout] = [images.layout, written.layout, bins.layout]
-    types = bins.dtype, index_type(*layouts), is_packed, total is not None
-    struct, first = template("regions::EachBin", method, *types), 0
+    index = index_type(images.layout, written.layout, bins.layout)
+    struct = template("regions::EachBin", method, bins.dtype, index, is_packed, total is not None)
+    first, resident = 0, RESIDENT_BYTES // bins.dtype.itemsize
     for image, boxes in enumerate(map(builder.tensor, request.box_fields().values())):
         count, columns = boxes.layout.shape
         sizes = [count, images.layout.shape[1], *request.bins()]
         words: list[Word] = [prod(sizes), *sizes, *request.input.shape]
-        words += _strided(boxes.view(boxes.layout.narrow(1, columns - 4, 4)))
+        words += boxes.view(boxes.layout.narrow(1, columns - 4, 4)).strided()
         words += [first, image if request.is_listed() else -1, float(request.spatial_scale)]
-        words += _strided(bins.view(bins.layout.narrow(0, first, count)))
-        words += [*_strided(images), *_strided(written), builder.status(), *options]
+        words += bins.view(bins.layout.narrow(0, first, count)).strided()
+        words += [*images.strided(), *written.strided(), builder.status(), *options]
         blocks = ceil_div(prod(sizes), THREADS)
-        builder.launch(["vision_regions.cuh"], struct, words, blocks=blocks, threads=THREADS)
+        builder.launch(HEADERS, struct, words, blocks=blocks, threads=THREADS, resident=resident)
         first += count
     builder.flops = FLOPS_A_BIN * bins.layout.size

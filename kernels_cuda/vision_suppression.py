@@ -24,13 +24,13 @@ def _nms(request: Nms, builder: Builder) -> None:
         return
     line = _line(request, builder, count)
 
-    def launch(name: str, words: list[Word], boxes: int, turns: int) -> None:
-        """So many threads for each of those boxes."""
+    def launch(name: str, words: list[Word], taken: int, turns: int) -> None:
+        """Each of the boxes that are `taken` gets a thread for each turn."""
         struct = template(f"suppression::{name}", request.boxes.dtype)
-        blocks = ceil_div(max(boxes, 0), THREADS) * turns
+        blocks = ceil_div(max(taken, 0), THREADS) * turns
         builder.launch(HEADERS, struct, [*line, *words], blocks=blocks, threads=THREADS)
 
-    launch("LineUp", [boxes.pointer, *boxes.layout.strides], count, 1)
+    launch("LineUp", boxes.strided(), count, 1)
     launch("FindRivals", [], count, STRIP_WORDS)
     for first in range(0, count, STRIP):
         words = [*line, first, kept.pointer, total.pointer]

@@ -9,17 +9,17 @@ from baracuda_actor.composites.loss import reduced, weighted, wide
 from baracuda_actor.spelling import op
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import (
-    Arange,
     CrossEntropy,
     MultilabelMarginLoss,
     MultiMarginLoss,
     NllLoss,
     Operand,
-    Zeros,
 )
-from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood
+from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood, Margins
+from baracuda_protocol.loss_margins import MarginTerms
 
 _gather = op(GatherTargets)
+_margin_terms = op(MarginTerms)
 
 
 def _column(request: ClassLoss) -> Tensor:
@@ -97,29 +97,20 @@ def _soft_cross_entropy(request: CrossEntropy) -> Tensor:
     return reduced(request, ops.sum(terms, dim))
 
 
+def _as_rows(request: Margins, tensor: Operand) -> Tensor:
+    return ops.reshape(tensor, (math.prod(request.samples_shape()), request.classes()))
+
+
 @compose.register
 def _multi_margin_loss(request: MultiMarginLoss) -> Any:
-    x, targets = wide(request, request.input), _column(request)
-    excess = request.margin - _picked(request, request.input, targets) + x
-    is_rival = x.owner.submit(Arange(0, request.classes())) != targets
-    excess = ops.where(is_rival & (excess > 0), excess, 0)
-    terms = ops.mean(excess if request.p == 1 else ops.square(excess), -1, keepdim=True)
+    x, targets = _as_rows(request, request.input), ops.reshape(request.target, -1)
+    terms = _margin_terms(x, targets, request.margin, request.p == 2)
     if request.weight is not None:
-        terms = terms * _picked(request, request.weight, targets)
-    return reduced(request, ops.reshape(terms, request.target.shape))
+        terms = terms * _picked(request, request.weight, _column(request)).reshape(terms.shape)
+    return reduced(request, terms.reshape(request.target.shape))
 
 
 @compose.register
 def _multilabel_margin_loss(request: MultilabelMarginLoss) -> Any:
-    """With the rivals sorted, a label's sum is over a prefix, and no pair is ever formed."""
-    x, target, classes = wide(request, request.input), request.target, request.classes()
-    own = _picked(request, request.input, ops.where(ops.eq(target, -1), 0, target))
-    is_listed = ops.cumsum(ops.lt(target, 0), -1) == 0
-    blank = x.owner.submit(Zeros((*x.shape[:-1], classes + 1), dtype="bool"))
-    is_label = ops.scatter(blank, -1, ops.where(is_listed, target, classes), True)[..., :-1]
-    # As in PyTorch, a pair with a NaN counts for nothing.
-    rivals = ops.sort(ops.where(is_label | ops.isnan(x), math.inf, -x)).values
-    limits = ops.where(is_listed & ~ops.isnan(own), 1 - own, -math.inf)
-    counts = ops.searchsorted(rivals, limits)
-    prefixes = ops.gather(ops.cumsum(rivals, -1), -1, ops.maximum(counts - 1, 0))
-    return reduced(request, ops.mean(ops.where(counts > 0, counts * limits - prefixes, 0), -1))
+    terms = _margin_terms(_as_rows(request, request.input), _as_rows(request, request.target))
+    return reduced(request, terms.reshape(request.samples_shape()))

@@ -29,16 +29,18 @@ def _cosine_embedding_loss(request: CosineEmbeddingLoss) -> Any:
 @compose.register
 def _triplet_margin_loss(request: TripletMarginLoss) -> Any:
     def distance(a: Tensor, b: Tensor) -> Tensor:
-        return _norm(a - b + request.eps, request.p)
+        """In this order, the gradient of `b` needs no step to negate it."""
+        return _norm(b - a - request.eps, request.p)
 
     anchor, positive, negative = (wide(request, one) for one in request.tensors())
     near, far = distance(anchor, positive), distance(anchor, negative)
     if request.swap:
         far = ops.minimum(far, distance(positive, negative))
-    return reduced(request, ops.clamp(request.margin + near - far, min=0))
+    return reduced(request, ops.clamp(request.margin + near - far, min=0).squeeze(-1))
 
 
 def _norm(x: Tensor, p: float) -> Tensor:
+    """It is spelled as its backward spells it, so that the two are merged."""
     if p in (1, 2, math.inf):
-        return ops.vector_norm(x, p, -1)
-    return root(ops.sum(abs(x) ** p, -1), p)
+        return ops.vector_norm(x, p, x.ndim - 1, True)
+    return root(ops.sum(abs(x) ** p, -1, True), p)

@@ -22,6 +22,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     index,
     index_scatter,
     loss_ctc,
+    loss_margins,
     moe,
     norm,
     quant,

@@ -30,10 +30,22 @@ def _ordered(request: Ordering, grad: Tensor, _: None) -> Gradients:
     return {"input": ops.scatter(blank, request.axis(), again(request).indices, grad)}
 
 
-@rule(messages.Gather, GatherTargets)
+@rule(messages.Gather)
 def _gather(request: messages.Gather, grad: Tensor) -> Gradients:
     blank = zeros(request.input.shape, grad)
     return {"input": ops.scatter_add(blank, request.dim, request.index, grad)}
+
+
+@rule(GatherTargets)
+def _gather_targets(request: GatherTargets, grad: Tensor) -> Gradients:
+    """One target for each sample is compared with the classes, which writes the gradient once."""
+    shape, axis, classes = request.input.shape, request.axis(), request.slices()
+    if grad.shape != (*shape[:axis], 1, *shape[axis + 1 :]) or classes > 2**31:
+        return _gather(request, grad)
+    places = grad.owner.submit(messages.Arange(0, classes, dtype="int32"))
+    places = places.reshape(classes, *[1] * (len(shape) - axis - 1)).broadcast_to(shape)
+    # Looking a target up is what finds a bad one.
+    return {"input": only(places == again(request, input=places), grad)}
 
 
 def _by_src(request: messages.Scatter | messages.ScatterAdd, grad: Tensor) -> Tensor | None:

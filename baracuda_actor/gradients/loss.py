@@ -13,6 +13,7 @@ from baracuda_actor.gradients.elementwise import only
 from baracuda_actor.gradients.rules import Gradients, arange, rule
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.loss import Loss
+from baracuda_protocol.loss_margins import MarginTerms, MarginTermsBackward
 
 
 def _of_terms(request: Loss, grad: Tensor, shares: Tensor | None = None) -> Tensor:
@@ -66,3 +67,35 @@ def _gaussian_nll_loss(request: messages.GaussianNllLoss, grad: Tensor) -> Gradi
     slope = ops.sub(*operands(request)) / var
     by_var = ops.reduce_to(g * 0.5 * (1 / var - slope * slope), request.var_shape())
     return {"input": g * slope, "target": -g * slope, "var": by_var}
+
+
+@rule(messages.HuberLoss)
+def _huber_loss(request: messages.HuberLoss, grad: Tensor) -> Gradients:
+    g, difference = _of_terms(request, grad), ops.sub(*operands(request))
+    slope = ops.clamp(difference, -request.delta, request.delta)
+    by_input = weighted(request, g * slope, request.weight)
+    return {"input": by_input, "target": -by_input, "weight": g * slope * (difference - slope / 2)}
+
+
+@rule(messages.SmoothL1Loss)
+def _smooth_l1_loss(request: messages.SmoothL1Loss, grad: Tensor) -> Gradients:
+    g, difference = _of_terms(request, grad), ops.sub(*operands(request))
+    slope = ops.clamp(difference / request.beta, -1, 1) if request.beta else ops.sign(difference)
+    return {"input": g * slope, "target": -(g * slope)}
+
+
+@rule(messages.MarginRankingLoss)
+def _margin_ranking_loss(request: messages.MarginRankingLoss, grad: Tensor) -> Gradients:
+    """The inputs' gradients share only a mask, so nothing wider is stored."""
+    g, (first, second, target) = (
+        _of_terms(request, grad),
+        (wide(request, x) for x in request.tensors()),
+    )
+    is_short = request.margin - target * (first - second) >= 0
+    slopes = {"input1": -g * target, "input2": g * target, "target": g * (second - first)}
+    return {name: only(is_short, slope) for name, slope in slopes.items()}
+
+
+@rule(MarginTerms)
+def _margin_terms(request: MarginTerms, grad: Tensor) -> Gradients:
+    return {"input": grad.owner.submit(MarginTermsBackward(**request.as_given(), grad=grad))}

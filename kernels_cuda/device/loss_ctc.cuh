@@ -167,8 +167,7 @@ struct Sweep {
 #pragma unroll
             for (int k = 0; k < ahead; k++) {
                 int64 t = start + k;
-                Step step = coming[k];
-                coming[k] = fetch(t + ahead, i, own);
+                Step& step = coming[k];
                 W earlier = exchange(t, i, label, step.edge);
                 if (i <= sample.labels) {
                     label = log_sum(label, blank, can_skip ? earlier : none);
@@ -177,6 +176,7 @@ struct Sweep {
                 if (t == sample.steps) return blank;
                 if (arrivals && i <= sample.labels) record(t, i, blank, label);
                 blank += convert<W>(step.blank), label += convert<W>(step.label);
+                step = fetch(t + ahead, i, own);
             }
         }
     }

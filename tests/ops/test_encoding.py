@@ -17,6 +17,7 @@ from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
 from baracuda_protocol.loss_classes import GatherTargets
 from baracuda_protocol.loss_ctc import CtcLossBackward
+from baracuda_protocol.loss_margins import MarginTerms, MarginTermsBackward
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
@@ -79,7 +80,7 @@ def test_every_sample_round_trips(op):
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
-    steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward)
+    steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward, MarginTerms, MarginTermsBackward)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from baracuda_actor import IndexOutOfRangeError, ops, value_and_grad
+from baracuda_actor import IndexOutOfRangeError, InvalidRequestError, ops, value_and_grad
 from baracuda_actor.pipelines.passes import optimise
+from baracuda_protocol import Backward
+from baracuda_protocol.loss_margins import MarginTerms, MarginTermsBackward
 from tests.pipelines.support import floats, spec, traced
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -21,6 +23,7 @@ FUSED = {
     ops.triplet_margin_loss: [SCORES, SCORES],
     ops.cosine_embedding_loss: [SCORES, TARGETS],
     ops.multi_margin_loss: [TARGETS],
+    ops.multilabel_margin_loss: [spec(64, 100, dtype="int64")],
     partial(ops.cross_entropy, label_smoothing=0.1): [TARGETS],
 }
 
@@ -29,6 +32,29 @@ async def test_nothing_as_large_as_the_input_is_stored():
     for loss, others in FUSED.items():
         nodes = optimise(traced(loss, SCORES, *others)).nodes
         assert max(x.layout.size for node in nodes for x in node.results) < SCORES.size, loss
+
+
+@pytest.mark.parametrize("loss", [ops.nll_loss, ops.multi_margin_loss])
+async def test_the_backward_for_class_indices_stores_only_the_gradient(loss):
+    def backward(grad, *tensors):
+        return grad.owner.submit(Backward(loss.message(*tensors), grad))
+
+    nodes = optimise(traced(backward, spec(dtype="bfloat16"), SCORES, TARGETS)).nodes
+    assert sum(x.layout.size >= SCORES.size for node in nodes for x in node.results) == 1
+
+
+async def test_the_margins_messages_check_what_they_are_given(gpu):
+    x, target = gpu.ones(2, 3), gpu.arange(2)
+    causes = {
+        "rows of classes": MarginTerms(x[:, :0], target),
+        "target has shape": MarginTerms(x, target[:, None]),
+        "target is float32": MarginTerms(x, x),
+        "grad has shape": MarginTermsBackward(x, target, grad=x),
+        "grad is int64": MarginTermsBackward(x, target, grad=target),
+    }
+    for cause, request in causes.items():
+        with pytest.raises(InvalidRequestError, match=cause):
+            gpu.submit(request)
 
 
 async def test_values_that_pytorch_refuses_give_nan(gpu):

@@ -68,7 +68,9 @@ def margins():
     yield call(Input((CLASSES,)), given(4, "int64"), reduction="none")
     yield call(scores(), targets(), p=3).refused("p=3")
     yield call(Input((6, 7, 2)), targets()).refused("a vector or a matrix")
-    yield call(scores(), targets(0, 1, 7, 3, 4, 5)).refused("target 7", IndexOutOfRangeError)
+    for bad in (-1, CLASSES):
+        sample = call(scores(), targets(0, 1, bad, 3, 4, 5))
+        yield sample.refused(f"target {bad} is outside", IndexOutOfRangeError)
 
 
 def labels(last=4):
@@ -83,6 +85,9 @@ def multilabel_basic(dtype):
 
 def multilabels():
     yield from (call(scores(fill=fill), labels(), reduction="none") for fill in (small, not_finite))
+    yield call(Input((CLASSES,), layout="flipped"), given([4, 2, -1, 0, 0, 0, 0], "int64"))
+    many = given([[*range(299, 0, -7), 5, *[-1] * 256], [7, *[-1] * 299]], "int64", "transposed")
+    yield call(Input((2, 300), layout="transposed"), many)
     yield call(scores(), targets()).refused("target has shape")
     for bad in (-2, CLASSES):
         yield call(scores(), labels(bad)).refused(f"target {bad} is outside", IndexOutOfRangeError)

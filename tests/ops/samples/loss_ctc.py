@@ -43,6 +43,11 @@ def basic(dtype):
     yield call(scores(dtype), PADDED, *lengths(STEPS, LABELS))
 
 
+LABELLED = Input((330, 2, 140), fill=normalised), Input((2, 260), "int64", below(139), "transposed")
+LONG = call(*LABELLED, (330, 321), (260, 256), 139, "none")
+"""Each target has more blanks than a block has threads."""
+
+
 def good():
     yield call(scores(layout="batches_swapped"), JOINED, STEPS, LABELS, reduction="sum")
     yield call(scores(fill=spoilt), PADDED, STEPS, LABELS, 0, "none", True)
@@ -51,9 +56,8 @@ def good():
     yield call(
         Input((9, 5), fill=normalised), JOINED, given(9, "int32"), given(7, "int32"), 2, "none"
     )
-    # A block's threads are fewer than the labels of one, and than the samples of the other.
-    long = Input((330, 2, 140), fill=normalised), Input((2, 260), "int64", below(139), "transposed")
-    yield call(*long, (330, 321), (260, 256), 139, "none")
+    yield LONG
+    # These are more samples than a block has threads.
     many = Input((2, 260, 2), fill=normalised), given(np.ones(260), "int64")
     yield call(*many, (2,) * 260, (1,) * 260)
     yield call(scores(), JOINED, *lengths(STEPS, LABELS, dtype="int32"))
