@@ -15,6 +15,8 @@ from kernels_cuda.source import Source
 
 HEADERS = ("loss_ctc.cuh",)
 THREADS = 256
+RESIDENT = 2
+"""It leaves a sweep of float64 the registers not to spill."""
 FLOPS_A_STEP = 3_000_000
 """As many as the whole device does while a sweep, which cannot use it all, takes one step."""
 
@@ -75,6 +77,7 @@ def _sweep(
     losses = builder.scratch((samples,), dtypes.widened(dtype))
     edges = builder.scratch((blocks, steps + 1), losses.dtype)
     words = [*problem, losses.pointer, edges.pointer, *(arrivals or (0, 0))]
-    builder.launch(HEADERS, template("ctc::Sweep", dtype), words, blocks=blocks, threads=THREADS)
+    struct = template("ctc::Sweep", dtype)
+    builder.launch(HEADERS, struct, words, blocks=blocks, threads=THREADS, resident=RESIDENT)
     builder.flops = FLOPS_A_STEP * steps
     return losses

@@ -29,10 +29,8 @@ def _lengths(request: CtcLoss, given: Any, most: int, fault: Fault) -> Array:
 
 def _samples(request: CtcLoss) -> Iterator[_Sample]:
     steps, samples, classes = request.sizes()
-    log_probs, targets = (
-        widened(request.log_probs).reshape(request.sizes()),
-        values(request.targets),
-    )
+    log_probs = widened(request.log_probs).reshape(steps, samples, classes)
+    targets = values(request.targets)
     spans = _lengths(request, request.input_lengths, steps, Fault.INPUT_LENGTH)
     counts = _lengths(request, request.target_lengths, targets.shape[-1], Fault.TARGET_LENGTH)
     if not request.is_padded() and counts.sum() != targets.size:
@@ -64,11 +62,9 @@ def _ctc_loss(request: CtcLoss) -> Any:
     losses = np.array([-_arrivals(*one[:2])[-1, -1] / one.divisor for one in _samples(request)])
     if request.zero_infinity:
         losses[losses == np.inf] = 0
-    return (
-        losses.reshape(request.log_probs.shape[1:-1])
-        if request.reduction == "none"
-        else losses.sum()
-    )
+    if request.reduction == "none":
+        return losses.reshape(request.log_probs.shape[1:-1])
+    return losses.sum()
 
 
 @twin.register

@@ -87,11 +87,8 @@ def _smooth_l1_loss(request: messages.SmoothL1Loss, grad: Tensor) -> Gradients:
 @rule(messages.MarginRankingLoss)
 def _margin_ranking_loss(request: messages.MarginRankingLoss, grad: Tensor) -> Gradients:
     """The inputs' gradients share only a mask, so nothing wider is stored."""
-    g, (first, second, target) = (
-        _of_terms(request, grad),
-        (wide(request, x) for x in request.tensors()),
-    )
-    is_short = request.margin - target * (first - second) >= 0
+    first, second, target = (wide(request, one) for one in request.tensors())
+    g, is_short = _of_terms(request, grad), request.margin - target * (first - second) >= 0
     slopes = {"input1": -g * target, "input2": g * target, "target": g * (second - first)}
     return {name: only(is_short, slope) for name, slope in slopes.items()}
 

@@ -28,7 +28,12 @@ struct Row {
     int64 labels = 0;
 
     int64 label(int64 j) const { return load<Key>(p.target.base, row * p.target.strides[0] + j * p.target.strides[1])[0]; }
-    W score(int64 c) const { return convert<W>(load<T>(p.input.base, row * p.input.strides[0] + c * p.input.strides[1])[0]); }
+    int length(int64 first) const { return min(p.classes - first, int64(tile)); }
+
+    W score(int64 first, uint32 further = 0) const {
+        auto* start = (const T*)p.input.base + (row * p.input.strides[0] + first * p.input.strides[1]);
+        return convert<W>(load<T>(int64(start), further * p.input.strides[1])[0]);
+    }
 
     // The labels end before the first target that is no class.
     void count_labels() {
@@ -46,12 +51,12 @@ struct Row {
         Pack<W, items> scores;
         uint32 hidden = 0;
 #pragma unroll
-        for (int k = 0; k < items; k++) scores[k] = score(min(first + lane + 32 * k, p.classes - 1));
+        for (int k = 0; k < items; k++) scores[k] = score(first, min(lane + 32 * k, length(first) - 1));
         for (int64 j = 0; j < labels; j++)
             if (uint64 at = label(j) - first; at < tile && at % 32 == lane) hidden |= 1u << at / 32;
 #pragma unroll
         for (int k = 0; k < items; k++)
-            if (hidden >> k & 1 || first + lane + 32 * k >= p.classes) scores[k] = -infinity<W>();
+            if (hidden >> k & 1 || lane + 32 * k >= length(first)) scores[k] = -infinity<W>();
         return scores;
     }
 
@@ -127,7 +132,7 @@ struct Slopes {
         }
 #pragma unroll
         for (int k = 0; k < items; k++)
-            if (int64 c = first + own.lane + 32 * k; c < own.p.classes) out[c] = convert<T>(slopes[k] * scale);
+            if (int c = own.lane + 32 * k; c < own.length(first)) out[first + c] = convert<T>(slopes[k] * scale);
     }
 
     void write_label(int64 j) const {

@@ -125,7 +125,7 @@ _RequestType = TypeVar("_RequestType", bound=type[Request])
 _CONFIG = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def message(cls: _RequestType) -> _RequestType:
     """Makes a request a frozen pydantic dataclass. A subclass with no new fields needs none."""
     pydantic.dataclasses.dataclass(cls, frozen=True, eq=False, config=_CONFIG)

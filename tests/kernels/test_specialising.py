@@ -24,7 +24,7 @@ LIBRARY_FAMILIES = ("blas", "solver", "fft", "attention")
 POINTWISE = ("gelu", "add", "where", "cast")
 """They stand for the rest, which share their planner."""
 COMPOSED_FAMILIES = ("loss", "vision")
-"""Their kernels are those of other ops."""
+"""Their kernels are those of other ops, or do not depend on sizes."""
 
 
 def is_tried(name):
