@@ -39,8 +39,8 @@ def initial_weights(width: int) -> dict[str, NDArray[np.float32]]:
 
 
 def attend(x: Tensor, qkv: Tensor) -> Tensor:
-    parts = ops.linear(x, qkv).split(x.shape[-1], -1)
-    query, key, value = (part.reshape(*x.shape[:2], HEADS, -1).transpose(1, 2) for part in parts)
+    heads = ops.linear(x, qkv).reshape(*x.shape[:2], 3 * HEADS, -1)
+    query, key, value = (part.transpose(1, 2) for part in heads.split(HEADS, 2))
     mixed = ops.scaled_dot_product_attention(ops.rope(query), ops.rope(key), value, is_causal=True)
     return mixed.transpose(1, 2).flatten(2)
 

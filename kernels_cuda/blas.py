@@ -7,6 +7,7 @@ cuBLAS is column-major, and so sees a row-major matrix as its transpose. It is t
 import itertools
 import math
 import operator
+import struct
 from typing import Literal
 
 from baracuda_protocol import Linear, Matmul, dtypes
@@ -113,13 +114,27 @@ def multiply(
     return activation
 
 
+def multiply_matrices(
+    builder: Builder, out: Buffer, left: Buffer, right: Buffer, *, adds: bool = False
+) -> None:
+    """Of two `readable` matrices. `out` may have padded rows, or hold their halves widened."""
+    inner, size = left.layout.shape[1], dtypes.widened(out.dtype).itemsize
+    if inner and out.layout.size:
+        one = int.from_bytes(struct.pack("<f" if size == 4 else "<d", 1), "little")
+        a, b, d = (matrix_of(matrix, 0, 0) for matrix in (right, left, out))
+        builder.add(Gemm(1, a, b, d, factors=(one, 0, one, 0) if adds else None))
+        builder.flops += 2 * out.layout.size * inner
+    elif not adds:
+        fill(builder, out, 0)
+
+
 def _runs(
     builder: Builder, out: Buffer, left: Buffer, right: Buffer
 ) -> list[tuple[int, list[Matrix]]]:
     """The size and the three matrices of each strided batch that the product is made of."""
     rows, inner = left.layout.shape[-2:]
     builder.flops += 2 * out.layout.size * inner
-    left, right = _readable(builder, left), _readable(builder, right)
+    left, right = readable(builder, left), readable(builder, right)
     if math.prod(right.layout.shape[:-2]) == 1:  # Then the whole batch can be more rows.
         tall = left.layout.reshape((left.layout.size // inner, inner))
         if tall is not None and _leading(tall) is not None:
@@ -143,7 +158,8 @@ def _leading(layout: Layout) -> tuple[int, bool] | None:
     return None
 
 
-def _readable(builder: Builder, buffer: Buffer) -> Buffer:
+def readable(builder: Builder, buffer: Buffer) -> Buffer:
+    """The buffer if cuBLAS can take its matrices as they lie, or else a copy."""
     usable = _leading(buffer.layout) is not None and min(buffer.layout.strides) >= 0
     return buffer if usable else dense_copy(builder, buffer)
 

@@ -68,7 +68,7 @@ def rewrite_rows(
     size, stored = out.layout.shape[-1], source.stored_as(dtype)
     width = min(pack_width(out.dtype, *(layout.dtype for layout in source.moving())), 8)
     is_wide = stored is not None and size > FEW_PACKS * width
-    peels = may_peel and is_wide and out.layout.strides[-1] == 1 and _lie_alike(out.layout, source)
+    peels = may_peel and is_wide and lie_alike(out.layout, source.layouts[0])
     is_even = run % width == 0 and source.suits_packs(width) and is_packable(out.layout, width)
     width = width if peels or is_even else 1
     held = dtypes.widened(dtype)
@@ -105,11 +105,11 @@ def rewrite_rows(
     )
 
 
-def _lie_alike(out: Layout, source: Source) -> bool:
-    """Whether each element of the source's one tensor has the alignment of its result."""
-    (given,), unit = source.layouts, ALIGNMENT // out.dtype.itemsize
+def lie_alike(out: Layout, given: Layout) -> bool:
+    """Whether the rows of both run along memory, with each element aligned as its result is."""
+    unit, is_along = ALIGNMENT // out.dtype.itemsize, given.strides[-1] == out.strides[-1] == 1
     pairs = zip((given.offset, *given.strides), (out.offset, *out.strides), strict=True)
-    return given.strides[-1] == 1 and not any((ours - theirs) % unit for ours, theirs in pairs)
+    return is_along and not any((ours - theirs) % unit for ours, theirs in pairs)
 
 
 def _team(packs: int, items: int, has_clusters: bool, *, is_single: bool) -> Team:

@@ -18,8 +18,10 @@ from baracuda_protocol import (
     Zeros,
 )
 from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood
+from baracuda_protocol.loss_entropy import IndexCrossEntropy
 
 _gather = op(GatherTargets)
+_of_indices = op(IndexCrossEntropy)
 
 
 def _column(request: ClassLoss) -> Tensor:
@@ -28,13 +30,10 @@ def _column(request: ClassLoss) -> Tensor:
     return ops.unsqueeze(ops.cast(targets, "int64"), request.class_dim())
 
 
-def by_class(request: ClassLoss, vector: Operand) -> Tensor:
-    """Lined up with the input."""
-    return ops.reshape(vector, (request.classes(), *[1] * (request.input.ndim - 2)))
-
-
 def class_weights(request: Likelihood) -> Tensor | None:
-    return None if request.weight is None else by_class(request, request.weight)
+    """Lined up with the input."""
+    shape = (request.classes(), *[1] * (request.input.ndim - 2))
+    return None if request.weight is None else ops.reshape(request.weight, shape)
 
 
 def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
@@ -42,47 +41,22 @@ def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
     return wide(request, _gather(spread, request.class_dim(), targets))
 
 
-class Targets:
-    """Those that are ignored stand for class 0 until `total` leaves them out."""
-
-    def __init__(self, request: Likelihood) -> None:
-        self._request = request
-        self.is_kept = _column(request) != request.ignore_index
-        self.classes = ops.where(self.is_kept, _column(request), 0)
-        weight = class_weights(request)
-        self.weights = None if weight is None else _picked(request, weight, self.classes)
-
-    def shares(self) -> Tensor:
-        """What each counts for in a mean."""
-        return weighted(self._request, wide(self._request, self.is_kept), self.weights)
-
-    def total(self, terms: Tensor) -> Tensor:
-        kept = ops.squeeze(ops.where(self.is_kept, terms, 0), self._request.class_dim())
-        return reduced(self._request, kept, self.shares())
-
-
 @compose.register
 def _nll_loss(request: NllLoss) -> Any:
-    targets = Targets(request)
-    terms = -_picked(request, request.input, targets.classes)
-    return targets.total(weighted(request, terms, targets.weights))
+    """Targets that are ignored stand for class 0 until their terms are left out."""
+    is_kept = _column(request) != request.ignore_index
+    classes, weight = ops.where(is_kept, _column(request), 0), class_weights(request)
+    weights = None if weight is None else _picked(request, weight, classes)
+    terms = weighted(request, -_picked(request, request.input, classes), weights)
+    kept = ops.squeeze(ops.where(is_kept, terms, 0), request.class_dim())
+    return reduced(request, kept, weighted(request, wide(request, is_kept), weights))
 
 
 @compose.register
 def _cross_entropy(request: CrossEntropy) -> Any:
     if request.is_soft():
         return _soft_cross_entropy(request)
-    x, dim, targets = wide(request, request.input), request.class_dim(), Targets(request)
-    own = _picked(request, request.input, targets.classes)
-    # Measured from the target's logit, large logits cancel before anything is rounded.
-    origin = ops.where(ops.isfinite(own), own, 0)
-    total = ops.logsumexp(x - origin, dim, keepdim=True)
-    total = ops.where(ops.isfinite(total), total, math.nan)  # As `log_softmax` has it.
-    terms = weighted(request, origin - own + total, targets.weights)
-    if smoothing := request.label_smoothing:
-        every = weighted(request, origin - x + total, class_weights(request))
-        terms = terms * (1 - smoothing) + ops.mean(every, dim, keepdim=True) * smoothing
-    return targets.total(terms)
+    return _of_indices(**IndexCrossEntropy.fields_of(request))
 
 
 def smoothed(request: CrossEntropy, chances: Operand) -> Tensor:

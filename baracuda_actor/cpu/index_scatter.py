@@ -10,6 +10,7 @@ from baracuda_actor.cpu.index import from_dim, places_of, put, within
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
 from baracuda_protocol import EmbeddingBag, IndexAdd, Scatter, ScatterAdd, SegmentReduce, dtypes
+from baracuda_protocol.index_backward import EmbeddingBackward
 from baracuda_protocol.index_segments import DISORDERED
 
 _REDUCERS: dict[str, tuple[np.ufunc, float]] = {
@@ -52,6 +53,16 @@ def _index_add(request: IndexAdd) -> Any:
     terms = widened(request.source) * convert(np.asarray(request.alpha), result.dtype)
     np.add.at(np.atleast_1d(result), from_dim(request.axis(), indices), terms)
     return result
+
+
+@twin.register
+def _embedding_backward(request: EmbeddingBackward) -> Any:
+    grad, keys = widened(request.grad), within(request, values(request.input), 0, request.rows)
+    totals = np.zeros((request.rows, grad.shape[-1]), grad.dtype)
+    np.add.at(totals, keys, grad)
+    if request.padding_idx is not None:
+        totals[request.padding_idx] = 0
+    return totals
 
 
 def _reduced(rows: Array, ids: Array, segments: int, op: str) -> Array:

@@ -7,7 +7,14 @@ from baracuda_actor import ops
 from baracuda_actor.composites.compose import compose
 from baracuda_actor.deferred import tensors_of
 from baracuda_actor.gradients.elementwise import pointwise
-from baracuda_actor.gradients.rules import RULES, STAND_INS, Gradients, check_differentiable, zeros
+from baracuda_actor.gradients.rules import (
+    RULES,
+    SELECTIVE,
+    STAND_INS,
+    Gradients,
+    check_differentiable,
+    zeros,
+)
 from baracuda_actor.gradients.tape import Tape
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Backward, Request
@@ -29,6 +36,8 @@ def _backward(request: Backward) -> Any:
 
 
 def _gradients(request: Request, grads: Sequence[Any], wrt: Sequence[str]) -> Gradients:
+    if (rule := SELECTIVE.get(type(request))) is not None:
+        return dict(rule(request, *grads, wrt=tuple(wrt)))
     if (rule := RULES.get(type(request))) is not None:
         found: Gradients = rule(request, *grads)
         return found

@@ -5,7 +5,7 @@ from typing import Any
 
 import baracuda_protocol as messages
 from baracuda_actor import ops
-from baracuda_actor.gradients.elementwise import only, unless
+from baracuda_actor.gradients.elementwise import only
 from baracuda_actor.gradients.reduce import product_of_others, shared_by_ties
 from baracuda_actor.gradients.rules import (
     Gradients,
@@ -20,6 +20,7 @@ from baracuda_actor.gradients.rules import (
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.elementwise import is_tensor
 from baracuda_protocol.index import Select
+from baracuda_protocol.index_backward import EmbeddingBackward
 from baracuda_protocol.loss_classes import GatherTargets
 from baracuda_protocol.sort import Ordering
 
@@ -81,11 +82,8 @@ def _select(request: Select, grad: Tensor) -> Gradients:
 
 @rule(messages.Embedding)
 def _embedding(request: messages.Embedding, grad: Tensor) -> Gradients:
-    keys, (rows, columns) = ops.reshape(request.input, -1), request.table()[0]
-    picked = grad.reshape(len(keys), columns)
-    if request.padding_idx is not None:
-        picked = unless(keys[:, None] == request.padding_idx % rows, picked)
-    return {"weight": summed_at(picked, 0, keys, rows)}
+    backward = EmbeddingBackward(grad, request.input, request.weight.shape[0], request.padding_idx)
+    return {"weight": grad.owner.submit(backward)}
 
 
 @rule(messages.SegmentReduce)

@@ -1,43 +1,42 @@
 """Gradients of the losses whose bodies would give a slow one, or not PyTorch's."""
 
 import math
-from dataclasses import replace
-from typing import Any
 
 import baracuda_protocol as messages
 from baracuda_actor import ops
 from baracuda_actor.composites.loss import TINY, weighted, wide
-from baracuda_actor.composites.loss_classes import Targets, by_class, class_weights, smoothed
+from baracuda_actor.composites.loss_classes import class_weights, smoothed
 from baracuda_actor.composites.loss_elements import operands, variance
-from baracuda_actor.gradients.elementwise import only
-from baracuda_actor.gradients.rules import Gradients, arange, rule
+from baracuda_actor.gradients.rules import Gradients, rule, selective_rule
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.loss import Loss
+from baracuda_protocol.loss_entropy import (
+    IndexCrossEntropyBackward,
+    LinearCrossEntropyBackward,
+    OverLogits,
+)
 
 
-def _of_terms(request: Loss, grad: Tensor, shares: Tensor | None = None) -> Tensor:
+def _of_terms(request: Loss, grad: Tensor) -> Tensor:
     """The backward of `reduced`."""
     g, shape = wide(request, grad), request.terms_shape()
-    if request.reduction == "mean":
-        g = g / (math.prod(shape) if shares is None else ops.sum(shares))
-    return g.broadcast_to(shape)
+    return (g / math.prod(shape) if request.reduction == "mean" else g).broadcast_to(shape)
 
 
 @rule(messages.CrossEntropy)
 def _cross_entropy(request: messages.CrossEntropy, grad: Tensor) -> Gradients:
-    """Targets are compared with each class, so nothing is cleared and then scattered into."""
     if request.is_soft():
         return _soft_cross_entropy(request, grad)
-    if request.weight is None:  # Looking up a weight is what finds a bad target.
-        ones = grad.owner.submit(messages.Ones(request.classes(), dtype=grad.dtype))
-        request = replace(request, weight=ones)
-    targets, dim, smoothing = Targets(request), request.class_dim(), request.label_smoothing
-    weight: Any = class_weights(request)
-    g = only(targets.is_kept, _of_terms(request, grad, targets.shares()).unsqueeze(dim))
-    chances = smoothed(request, targets.classes == by_class(request, arange(request.classes(), g)))
-    total = targets.shares() * (1 - smoothing) + ops.mean(wide(request, weight)) * smoothing
-    predicted = ops.softmax(wide(request, request.input), dim)
-    return {"input": g * (predicted * total - weighted(request, chances, weight))}
+    backward = IndexCrossEntropyBackward(**OverLogits.fields_of(request), grad=grad)
+    return {"input": grad.owner.submit(backward)[1]}
+
+
+@selective_rule(messages.LinearCrossEntropy)
+def _linear_cross_entropy(
+    request: messages.LinearCrossEntropy, grad: Tensor, wrt: tuple[str, ...]
+) -> Gradients:
+    _, *found = grad.owner.submit(LinearCrossEntropyBackward(**vars(request), grad=grad, wrt=wrt))
+    return dict(zip(wrt, found, strict=True))
 
 
 def _soft_cross_entropy(request: messages.CrossEntropy, grad: Tensor) -> Gradients:

@@ -7,33 +7,52 @@ import baracuda_protocol as messages
 from baracuda_actor import ops
 from baracuda_actor.composites.compose import compose
 from baracuda_actor.gradients.elementwise import only, unless
-from baracuda_actor.gradients.rules import Gradients, again, as_tensor, rule, stand_in, wide
+from baracuda_actor.gradients.rules import (
+    Gradients,
+    again,
+    as_tensor,
+    rule,
+    selective_rule,
+    stand_in,
+    wide,
+)
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.elementwise import is_tensor
 from baracuda_protocol.errors import InvalidRequestError
-from baracuda_protocol.layout import Shape
-from baracuda_protocol.norm import Exponential, TrailingNorm
+from baracuda_protocol.norm import Exponential
+from baracuda_protocol.norm_backward import (
+    AffineBackward,
+    LayerNormBackward,
+    LogSoftmaxBackward,
+    RmsNormBackward,
+    SoftmaxBackward,
+)
 from baracuda_protocol.norm_channels import ChannelNorm
+from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random
-
-
-def _unrounded(request: Exponential) -> Any:
-    return again(request, input=wide(ops.cast(request.input, request.read_dtype())), dtype=None)
 
 
 def _through_softmax(g: Tensor, shares: Tensor, dim: int) -> Tensor:
     return shares * (g - ops.sum(g * shares, dim, True))
 
 
-@rule(messages.Softmax)
+def _as_rows(x: Operand, dim: int) -> Tensor:
+    """With the dimensions from that one on taken as one."""
+    return ops.reshape(x, (*x.shape[:dim], math.prod(x.shape[dim:])))
+
+
+@rule(messages.Softmax, messages.LogSoftmax)
 def _softmax(request: Exponential, grad: Tensor) -> Gradients:
-    return {"input": _through_softmax(wide(grad), _unrounded(request), request.axis())}
-
-
-@rule(messages.LogSoftmax)
-def _log_softmax(request: Exponential, grad: Tensor) -> Gradients:
-    g = wide(grad)
-    return {"input": g - ops.exp(_unrounded(request)) * g.sum(request.axis(), True)}
+    """Along an outer dimension, reductions and maps run along memory, and the kernel would not."""
+    x, axis = ops.cast(request.input, request.read_dtype()), request.axis()
+    is_log = isinstance(request, messages.LogSoftmax)
+    if math.prod(x.shape[axis + 1 :]) == 1:
+        kind = LogSoftmaxBackward if is_log else SoftmaxBackward
+        return {"input": grad.owner.submit(kind(_as_rows(grad, axis), _as_rows(x, axis)))}
+    g, shares = wide(grad), ops.softmax(wide(x), axis)
+    return {
+        "input": g - shares * g.sum(axis, True) if is_log else _through_softmax(g, shares, axis)
+    }
 
 
 @rule(messages.Sparsemax)
@@ -67,48 +86,33 @@ def _dropout(request: messages.Dropout, grad: Tensor) -> Gradients:
     return {"input": again(request, input=grad)}
 
 
-def _standardised(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
-    """With the factor that gave it unit variance."""
-    scale = ops.rsqrt(ops.var(x, dims, correction=0, keepdim=True) + eps)
-    return (x - x.mean(dims, True)) * scale, scale
-
-
-def _through_standardising(g: Tensor, unit: Tensor, scale: Tensor, dims: Shape) -> Tensor:
-    return scale * (g - g.mean(dims, True) - unit * ops.mean(g * unit, dims, True))
-
-
-def _weighted(request: TrailingNorm, grad: Tensor) -> tuple[Tensor, Shape]:
-    """The gradient from before the weight, and the dimensions of a row."""
-    g, dims = wide(grad), tuple(range(-len(request.normalized_shape), 0))
-    return g if request.weight is None else g * wide(request.weight), dims
-
-
-@rule(messages.LayerNorm)
-def _layer_norm(request: messages.LayerNorm, grad: Tensor) -> Gradients:
-    g, dims = _weighted(request, grad)
-    unit, scale = _standardised(wide(request.input), dims, request.eps)
-    by_input = _through_standardising(g, unit, scale, dims)
-    return {"input": by_input, "weight": wide(grad) * unit, "bias": wide(grad)}
-
-
-@rule(messages.RmsNorm)
-def _rms_norm(request: messages.RmsNorm, grad: Tensor) -> Gradients:
-    (g, dims), x = _weighted(request, grad), wide(request.input)
-    scale = ops.rsqrt(ops.mean(x * x, dims, True) + request.epsilon())
-    unit = x * scale
-    by_input = scale * (g - unit * ops.mean(g * unit, dims, True))
-    return {"input": by_input, "weight": wide(grad) * unit}
+@selective_rule(messages.LayerNorm, messages.RmsNorm)
+def _trailing_norm(
+    request: messages.LayerNorm | messages.RmsNorm, grad: Tensor, wrt: tuple[str, ...]
+) -> Gradients:
+    first, tensors = -len(request.normalized_shape), {**vars(request), "grad": grad}
+    rows = {name: _as_rows(x, first) for name, x in tensors.items() if is_tensor(x)}
+    backward: AffineBackward
+    if isinstance(request, messages.LayerNorm):
+        backward = LayerNormBackward(**rows, eps=request.eps, wrt=wrt)
+    else:
+        backward = RmsNormBackward(**rows, eps=request.epsilon(), wrt=wrt)
+    return dict(zip(wrt, grad.owner.submit(backward), strict=True))
 
 
 @rule(messages.GroupNorm)
 def _group_norm(request: messages.GroupNorm, grad: Tensor) -> Gradients:
+    """Everything comes from two sums over each plane, so nothing of the input's size is stored."""
     samples, channels, *rest = grad.shape
-    groups = request.num_groups, channels // request.num_groups
-    g, x = (wide(t).reshape(samples, *groups, math.prod(rest)) for t in (grad, request.input))
-    unit, scale = _standardised(x, (2, 3), request.eps)
-    weighted = g if request.weight is None else g * wide(request.weight).reshape(*groups, 1)
-    by_input = _through_standardising(weighted, unit, scale, (2, 3))
-    return {"input": by_input, "weight": ops.sum(g * unit, (0, 3)), "bias": g.sum((0, 3))}
+    groups, plane = (request.num_groups, channels // request.num_groups), math.prod(rest)
+    g, x = (wide(ops.reshape(t, (samples, *groups, plane))) for t in (grad, request.input))
+    mean = x.mean((2, 3), True)
+    scale = ops.rsqrt(ops.var(x, (2, 3), correction=0, keepdim=True) + request.eps)
+    by_bias, by_weight = g.sum(3, True), ops.sum(g * (x - mean) * scale, 3, True)
+    slope = scale if request.weight is None else scale * wide(request.weight).reshape(*groups, 1)
+    level, tilt = (ops.mean(one * slope, 2, True) / plane for one in (by_bias, by_weight))
+    by_input = g * slope - level + (mean - x) * (tilt * scale)  # A shared `x - mean` is stored.
+    return {"input": by_input, "weight": by_weight.sum(0), "bias": by_bias.sum(0)}
 
 
 @stand_in(messages.BatchNorm, messages.InstanceNorm)

@@ -20,6 +20,7 @@ Gradients: TypeAlias = dict[str, Any]
 
 RULES: _Register = {}
 STAND_INS: _Register = {}
+SELECTIVE: _Register = {}
 POINTWISE: dict[str, Callable[..., Any]] = {}
 """By the functor's name. Each takes the result's gradient and the operands, all as widened
 tensors, and gives a gradient for each of the first operands."""
@@ -41,13 +42,21 @@ def rule(*kinds: type[Request]) -> Callable[[_Function], _Function]:
     return _adding(RULES, kinds)
 
 
+def selective_rule(*kinds: type[Request]) -> Callable[[_Function], _Function]:
+    """Registers a rule that also takes `wrt`, for a message that makes several gradients at once.
+
+    Those cannot be pruned one by one.
+    """
+    return _adding(SELECTIVE, kinds)
+
+
 def stand_in(*kinds: type[Request]) -> Callable[[_Function], _Function]:
     """Registers a body in terms of other ops, which is differentiated in the op's place."""
     return _adding(STAND_INS, kinds)
 
 
 def check_differentiable(request: Request) -> None:
-    is_known = type(request) in RULES or type(request) in STAND_INS
+    is_known = any(type(request) in register for register in (RULES, SELECTIVE, STAND_INS))
     is_listed = isinstance(request, Pointwise) and request.function() in POINTWISE
     has_body = isinstance(request, Composite) and request.op_name() != "backward"
     if not (is_built_in(request) and (is_known or is_listed or has_body)):

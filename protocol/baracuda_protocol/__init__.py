@@ -46,6 +46,7 @@ from baracuda_protocol.loss_elements import (
     BinaryCrossEntropy, BinaryCrossEntropyWithLogits, GaussianNllLoss, HingeEmbeddingLoss,
     HuberLoss, KlDiv, L1Loss, MseLoss, MultilabelSoftMarginLoss, PoissonNllLoss, SmoothL1Loss,
 )
+from baracuda_protocol.loss_entropy import LinearCrossEntropy
 from baracuda_protocol.loss_pairs import CosineEmbeddingLoss, MarginRankingLoss, TripletMarginLoss
 from baracuda_protocol.moe import MoeLinear
 from baracuda_protocol.norm import GroupNorm, LayerNorm, LogSoftmax, Normalize, RmsNorm, Softmax
@@ -100,7 +101,8 @@ __all__ = [
     "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag", "IndexAdd", "IndexSelect",
     "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan",
     "KlDiv", "KvCacheAppend", "L1Loss", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma",
-    "Linear", "LinearW8a8", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax",
+    "Linear", "LinearCrossEntropy",
+    "LinearW8a8", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax",
     "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp",
     "LpPool1d", "LpPool2d", "Lstsq", "Lt", "LuFactor", "LuSolve", "MarginRankingLoss", "MaskedFill",
     "Matmul", "Maximum", "Mean", "Minimum", "Mish", "MoeLinear", "MseLoss", "Mul",

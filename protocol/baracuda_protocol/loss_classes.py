@@ -11,13 +11,15 @@ from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import message
 
 
+def target_error(target: int, classes: int) -> IndexOutOfRangeError:
+    return IndexOutOfRangeError(f"a loss's target {target} is outside the {classes} classes")
+
+
 class GatherTargets(Gather):
     """A gather whose error speaks of classes."""
 
     def data_error(self, status: int) -> IndexOutOfRangeError:
-        return IndexOutOfRangeError(
-            f"a loss's target {status} is outside the {self.slices()} classes"
-        )
+        return target_error(status, self.slices())
 
 
 class ClassLoss(Loss):

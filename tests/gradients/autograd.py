@@ -72,6 +72,8 @@ def allowed_error(op, expected, dtypes):
     terms = sizes + (sizes.median() if sizes.numel() else 0) + 1
     if op == "scaled_dot_product_attention" and stored.bits == 16:
         return stored.eps * sizes + TF32_EPS * terms
+    if op == "linear_cross_entropy" and stored.bits == 16:  # The logits' gradients are halves.
+        return stored.eps * (sizes + sizes.mean())
     return stored.eps * sizes + ROUNDINGS[computed.bits] * computed.eps * terms
 
 

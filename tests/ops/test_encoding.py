@@ -15,7 +15,19 @@ from baracuda_protocol import Layout, Operand, encoding, in_place
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
+from baracuda_protocol.index_backward import EmbeddingBackward
 from baracuda_protocol.loss_classes import GatherTargets
+from baracuda_protocol.loss_entropy import (
+    IndexCrossEntropy,
+    IndexCrossEntropyBackward,
+    LinearCrossEntropyBackward,
+)
+from baracuda_protocol.norm_backward import (
+    LayerNormBackward,
+    LogSoftmaxBackward,
+    RmsNormBackward,
+    SoftmaxBackward,
+)
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
@@ -77,6 +89,9 @@ def test_every_sample_round_trips(op):
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    steps += (IndexCrossEntropy, IndexCrossEntropyBackward, LinearCrossEntropyBackward)
+    steps += (SoftmaxBackward, LogSoftmaxBackward, LayerNormBackward, RmsNormBackward)
+    steps += (EmbeddingBackward,)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

@@ -7,6 +7,7 @@ from baracuda_actor.pipelines.passes import (
     checks,
     epilogues,
     fusion,
+    losses,
     products,
     prune,
 )
@@ -16,6 +17,7 @@ PASSES = (
     boundary.copy_outputs,
     prune.drop_dead,
     prune.merge_repeated,
+    losses.merge_losses,
     epilogues.fold_epilogues,
     products.widen_products,
     boundary.write_outputs_directly,

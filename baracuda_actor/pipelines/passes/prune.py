@@ -32,7 +32,7 @@ def merge_repeated(graph: Graph) -> Graph:
     for index, node in enumerate(graph.nodes):
         node = node.renamed(names)
         can_merge = node.results and all(map(uses.is_private, node.results))
-        first = seen.setdefault(_identity(node, uses, index), node) if can_merge else node
+        first = seen.setdefault(identity(node, uses, index), node) if can_merge else node
         if first is node:
             nodes.append(node)
         else:
@@ -40,7 +40,7 @@ def merge_repeated(graph: Graph) -> Graph:
     return graph._replace(nodes=tuple(nodes), outputs=renamed(graph.outputs, names))
 
 
-def _identity(node: Node, uses: Uses, index: int) -> object:
+def identity(node: Node, uses: Uses, index: int) -> object:
     """Fields count by their spelling, which tells 1 from 1.0 and 0.0 from -0.0."""
     fields = (
         (type(value), value.layout, value.handle, uses.writes_before(value, index))

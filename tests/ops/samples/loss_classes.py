@@ -44,6 +44,16 @@ def likelihoods():
         yield sample.refused(f"target {bad} is outside the 7 classes", IndexOutOfRangeError)
 
 
+def wide_cross_entropies():
+    """Part of a warp to a sample, and a block. Most rows start and end inside a pack."""
+    for classes, layout in [(111, "dense"), (9001, "dense"), (111, "offset"), (111, "flipped")]:
+        x, chosen = Input((5, classes), "bfloat16", spread(0, 4), layout), below(classes)
+        yield call(x, Input((5,), "int64", chosen), reduction="none")
+    x, chosen = Input((6, 600), fill=not_finite), Input((6,), "int64", below(600), "stepped")
+    yield call(x, chosen, reduction="none")
+    yield call(Input((6, 600)), chosen, Input((600,), "float32", positive), label_smoothing=0.2)
+
+
 def cross_entropies():
     chances = scores(fill=lambda rng, shape, dtype: rng.dirichlet([1] * CLASSES, SAMPLES))
     yield call(scores(fill=spread(1e5, 2)), targets())
@@ -51,6 +61,9 @@ def cross_entropies():
     pixels = Input((2, CLASSES, 3)), Input((2, CLASSES, 3), fill=positive)
     yield call(*pixels, weights(), label_smoothing=0.2)
     yield call(scores("bfloat16"), chances, reduction="none")
+    yield call(scores(fill=spread(1e5, 2)), targets(), label_smoothing=0.5)
+    yield call(scores(fill=not_finite), targets(), reduction="none", label_smoothing=0.2)
+    yield from wide_cross_entropies()
     yield call(scores(), targets(), label_smoothing=1.5).refused("label_smoothing")
     yield call(scores(), Input((SAMPLES,))).refused("holds probabilities")
     yield call(scores(), chances, ignore_index=0).refused("ignore_index")
