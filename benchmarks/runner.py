@@ -22,6 +22,7 @@ GROUPS = (
     "fft",
     "transfers",
     "pipelines",
+    "train",
     "minilm",
     "gguf",
     "llm",

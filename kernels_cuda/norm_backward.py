@@ -18,7 +18,7 @@ PACKS = 2
 SINGLES_BYTES = 32
 """A thread holds so many packs of a row, or as many elements as fill this once they are widened."""
 BLOCKS = 132
-"""One to each SM of an H100. The count fixes the order of the sums, so it is no setting."""
+"""The SMs of an H100. Blocks run long, so all should be resident at once."""
 
 
 @planner.register
@@ -65,7 +65,8 @@ def _launch(
         width = 1
     held = PACKS * width if width > 1 else SINGLES_BYTES // wide.itemsize
     streams, lanes = size > THREADS * held, min(power_of_two_above(ceil_div(size, held)), THREADS)
-    resident = 2 if streams else 1
+    holds_sums = isinstance(request, AffineBackward) and not streams
+    resident = 1 if holds_sums else 2
     blocks = min(ceil_div(rows * lanes, THREADS), BLOCKS * resident)
     count = blocks * THREADS // lanes
     parts = {name: builder.scratch((count, size), wide) for name in results if name != "input"}
@@ -81,6 +82,6 @@ def _launch(
         blocks=blocks,
         threads=THREADS,
         resident=resident,
-        persistent=not streams,
+        persistent=holds_sums,
     )
     return parts

@@ -24,8 +24,8 @@ struct WeightedMean : Sum {
 // in which large logits have cancelled before anything is rounded.
 template <class T, bool Smooths>
 struct Logits {
-    Complex<T> exponentials = Exponentials::identity<Complex<T>>();
-    T weight = 0, below = 0;
+    Complex<T> exponentials;
+    T weight, below;
 
     T origin() const { return Exponentials::origin(exponentials.re); }
 
@@ -43,7 +43,7 @@ struct Logits {
 // With packs, the logits of a sample are neighbours, and aligned as their gradients are.
 template <class In, class Key, int Rank, int Width, bool Smooths, bool Differentiates, class Index>
 struct CrossEntropy {
-    static constexpr int threads = 512, batch = Width == 1 ? 8 : 4;
+    static constexpr int threads = 512, batch = (Width == 1 ? 8 : 4) / (Smooths ? 2 : 1);
     using T = Wide<In>;
     using State = Logits<T, Smooths>;
 
@@ -72,7 +72,8 @@ struct CrossEntropy {
             for (; column + (Batch - 1) * apart < end; column += Batch * apart) {
                 Pack<In, W> packs[Batch];
 #pragma unroll
-                for (int b = 0; b < Batch; b++) packs[b] = load<In, W>(logits, (column + b * apart) * (Width > 1 ? 1 : step));
+                for (int b = 0; b < Batch; b++)
+                    packs[b] = load<In, W>(logits, (column + b * apart) * (Width > 1 ? 1 : step));
                 visit(packs, column, apart);
             }
             return column;
@@ -95,7 +96,7 @@ struct CrossEntropy {
         }
 
         State fold() const {
-            State state;
+            State state{Exponentials::identity<Complex<T>>()};
             sweep([&]<int W, int Batch>(const Pack<In, W> (&packs)[Batch], Index column, Index apart) {
                 Pack<T, Batch * W> values;
 #pragma unroll

@@ -3,45 +3,61 @@
 //
 // Some threads of a block share a row, and go on from row to row. A thread keeps to its columns,
 // and so sums the parameters' gradients as it goes; a later launch adds up those parts. It holds one
-// row in registers while the next is on its way. A row too wide for that `Streams`: it is read twice,
-// and the sums stay in memory. Memory bandwidth is the limit.
+// row in registers while the next is on its way. A row too wide for that `Streams`: it is read again
+// for each step, and the sums stay in memory. Memory bandwidth is the limit.
 #pragma once
 
 #include "norm.cuh"
 
-// Each functor is also the state of its fold. `of` makes one from a thread's own elements, for each
-// of which `each(visit)` calls visit(input, gradient). After `finish`, `unit` gives the forward op's
-// result before any weight, and `slope` the input's gradient.
+template <class T, int Count>
+struct Totals {
+    T of[Count];
+
+    static Totals combine(Totals a, Totals b) {
+#pragma unroll
+        for (int i = 0; i < Count; i++) a.of[i] += b.of[i];
+        return a;
+    }
+};
+
+// A functor is made from a row, by calls of `fold(lift)`, no two of which may have one type of state.
+// `lift(each)` gives the state of a thread's own elements, and `each(visit)` calls visit(input,
+// gradient) for those. `unit` is the forward op's result before any weight, and `slope` is the
+// input's gradient.
 template <class T, bool Logarithm>
 struct ExponentialBackward {
     static constexpr int parameters = 0;
-    T peak, total, product;
+    T peak, factor, product;
 
-    template <class Each>
-    static ExponentialBackward of(Each each) {
-        ExponentialBackward s{-infinity<T>(), 0, 0};
-        each([&](T x, T) { s.peak = Amax::combine(s.peak, x); });
-        each([&](T x, T g) {
-            T power = quick_exp(x - Exponentials::origin(s.peak));
-            s.total += power;
-            s.product += Logarithm ? g : g * power;
+    struct State {
+        T peak, total, product;
+
+        static State combine(State a, State b) {
+            T peak = Amax::combine(a.peak, b.peak), from = Exponentials::origin(peak);
+            T of_a = quick_exp(a.peak - from), of_b = quick_exp(b.peak - from);
+            T product = Logarithm ? a.product + b.product : a.product * of_a + b.product * of_b;
+            return {peak, a.total * of_a + b.total * of_b, product};
+        }
+    };
+
+    template <class Fold>
+    ExponentialBackward(Fold fold, T, T) {
+        State row = fold([](auto each) {
+            State s{-infinity<T>(), 0, 0};
+            each([&](T x, T) { s.peak = Amax::combine(s.peak, x); });
+            each([&](T x, T g) {
+                T power = quick_exp(x - Exponentials::origin(s.peak));
+                s.total += power;
+                s.product += Logarithm ? g : g * power;
+            });
+            return s;
         });
-        return s;
+        peak = row.peak;
+        factor = Portion<false>::prepared(Complex<T>{peak, row.total});
+        product = Logarithm ? row.product : row.product * factor;
     }
 
-    static ExponentialBackward combine(ExponentialBackward a, ExponentialBackward b) {
-        T peak = Amax::combine(a.peak, b.peak), from = Exponentials::origin(peak);
-        T of_a = quick_exp(a.peak - from), of_b = quick_exp(b.peak - from);
-        T product = Logarithm ? a.product + b.product : a.product * of_a + b.product * of_b;
-        return {peak, a.total * of_a + b.total * of_b, product};
-    }
-
-    void finish(T, T) {
-        total = Portion<false>::prepared(Complex<T>{peak, total});
-        if constexpr (!Logarithm) product *= total;
-    }
-
-    T unit(T x) const { return Portion<false>::of(x, peak, total); }
+    T unit(T x) const { return Portion<false>::of(x, peak, factor); }
     T slope(T unit, T g) const { return Logarithm ? g - unit * product : unit * (g - product); }
 };
 
@@ -51,64 +67,53 @@ template <class T> using LogSoftmaxBackward = ExponentialBackward<T, true>;
 template <class T>
 struct RmsNormBackward {
     static constexpr int parameters = 1;
-    T scale, product;  // Until it is finished, `scale` is the sum of the squares.
+    T scale, product;
 
-    template <class Each>
-    static RmsNormBackward of(Each each) {
-        RmsNormBackward s{};
-        each([&](T x, T g) { s.scale += x * x, s.product += g * x; });
-        return s;
-    }
-
-    static RmsNormBackward combine(RmsNormBackward a, RmsNormBackward b) {
-        return {a.scale + b.scale, a.product + b.product};
-    }
-
-    void finish(T inverse_size, T eps) {
-        scale = rsqrt(scale * inverse_size + eps);
-        product *= scale * inverse_size;
+    template <class Fold>
+    RmsNormBackward(Fold fold, T inverse_size, T eps) {
+        auto totals = fold([](auto each) {
+            Totals<T, 2> s{};
+            each([&](T x, T g) { s.of[0] += x * x, s.of[1] += g * x; });
+            return s;
+        });
+        scale = rsqrt(totals.of[0] * inverse_size + eps);
+        product = totals.of[1] * inverse_size * scale;
     }
 
     T unit(T x) const { return x * scale; }
     T slope(T unit, T g) const { return scale * (g - unit * product); }
 };
 
-// The inputs are measured from their mean, so a large one swamps nothing.
+// The second fold measures from the mean that the first found, and corrects its rounding.
 template <class T>
 struct LayerNormBackward {
     static constexpr int parameters = 2;
-    T count, mean, total;
-    RmsNormBackward<T> centred;
+    T mean, scale, level, product;
 
-    static T share_of(T part, T whole) {
-        if constexpr (same<T, float>) return part == whole ? 1 : __fdividef(part, whole);
-        else return part == whole ? 1 : part / whole;
+    template <class Fold>
+    LayerNormBackward(Fold fold, T inverse_size, T eps) {
+        T rough = inverse_size * fold([](auto each) {
+            Totals<T, 1> s{};
+            each([&](T x, T) { s.of[0] += x; });
+            return s;
+        }).of[0];
+        auto totals = fold([=](auto each) {
+            Totals<T, 4> s{};
+            each([&](T x, T g) {
+                T apart = x - rough;
+                s.of[0] += apart, s.of[1] += apart * apart, s.of[2] += g, s.of[3] += g * apart;
+            });
+            return s;
+        });
+        T shift = totals.of[0] * inverse_size;
+        mean = rough + shift;
+        scale = rsqrt(fmax(totals.of[1] * inverse_size - shift * shift, T(0)) + eps);
+        level = totals.of[2] * inverse_size;
+        product = (totals.of[3] * inverse_size - shift * level) * scale;
     }
 
-    template <class Each>
-    static LayerNormBackward of(Each each) {
-        LayerNormBackward s{};
-        each([&](T x, T g) { s.count += 1, s.mean += x, s.total += g; });
-        s.mean /= fmax(s.count, T(1));
-        s.centred = RmsNormBackward<T>::of([&](auto visit) { each([&](T x, T g) { visit(x - s.mean, g); }); });
-        return s;
-    }
-
-    static LayerNormBackward combine(LayerNormBackward a, LayerNormBackward b) {
-        T count = a.count + b.count, apart = b.mean - a.mean, move = apart * share_of(b.count, count);
-        auto centred = RmsNormBackward<T>::combine(a.centred, b.centred);
-        centred.scale += a.count * move * apart;
-        centred.product += b.total * (apart - move) - a.total * move;
-        return {count, a.mean + move, a.total + b.total, centred};
-    }
-
-    void finish(T inverse_size, T eps) {
-        centred.finish(inverse_size, eps);
-        total *= inverse_size;
-    }
-
-    T unit(T x) const { return centred.unit(x - mean); }
-    T slope(T unit, T g) const { return centred.slope(unit, g - total); }
+    T unit(T x) const { return (x - mean) * scale; }
+    T slope(T unit, T g) const { return scale * (g - level - unit * product); }
 };
 
 template <class Function, class In, class Weight, int Width, bool Streams>
@@ -175,8 +180,9 @@ struct RowBackward {
 
         static T weighted(T g, Weight weight) { return parameters ? g * convert<T>(weight) : g; }
 
-        Function fold(const Tile& tile, const Pack<Weight, Width> (&weights)[items]) const {
-            return Function::of([&](auto visit) {
+        template <class Lift>
+        auto lifted(Lift lift, const Tile& tile, const Pack<Weight, Width> (&weights)[items]) const {
+            return lift([&](auto visit) {
 #pragma unroll
                 for (int item = 0; item < items; item++) {
                     if (!has(item)) continue;
@@ -215,10 +221,12 @@ struct RowBackward {
         }
     };
 
-    static Function joined(const Params& p, Function own, int lanes) {
-        Function function = fold_together<Function>(own, lanes);
-        if (lanes > 32) __syncthreads();  // The next row's fold must not overtake this one.
-        function.finish(T(p.inverse_size), T(p.eps));
+    // `own(lift)` gives the state of all this thread's part of the row.
+    template <class Own>
+    static Function measured(const Params& p, int lanes, Own own) {
+        auto fold = [&](auto lift) { return fold_together<decltype(own(lift))>(own(lift), lanes); };
+        Function function(fold, T(p.inverse_size), T(p.eps));
+        if (lanes > 32) __syncthreads();  // The next row's folds must not overtake these.
         return function;
     }
 
@@ -236,7 +244,7 @@ struct RowBackward {
         for (int64 row = first + team; row - team < p.rows; row += stride) {
             Tile tile = next;
             next = columns.fetch(min(row + stride, p.rows - 1));
-            Function function = joined(p, columns.fold(tile, weights), lanes);
+            Function function = measured(p, lanes, [&](auto lift) { return columns.lifted(lift, tile, weights); });
 #pragma unroll
             for (int i = 0; i < items; i++)
                 if (row < p.rows && columns.has(i)) columns.write(row, i, function, tile, weights[i], sums[i]);
@@ -252,26 +260,30 @@ struct RowBackward {
         }
     }
 
-    static Function fold_streamed(const Params& p, int64 row) {
-        Function state = Function::of([](auto) {});
+    template <class Visit>
+    static void each_tile(const Params& p, int64 row, Visit visit) {
+        Columns columns{p, threadIdx.x * Width, threads * Width};
 #pragma unroll 1
-        for (Columns columns{p, threadIdx.x * Width, threads * Width}; columns.has(0); columns.first = columns.at(items)) {
-            Tile tile = columns.fetch(row);
+        for (; columns.has(0); columns.first = columns.at(items)) visit(columns, columns.fetch(row));
+    }
+
+    template <class Lift>
+    static auto lift_streamed(const Params& p, int64 row, Lift lift) {
+        auto state = lift([](auto) {});
+        each_tile(p, row, [&](const Columns& columns, const Tile& tile) {
             Pack<Weight, Width> weights[items];
 #pragma unroll
             for (int i = 0; i < items; i++) weights[i] = columns.weights(i);
-            state = Function::combine(state, columns.fold(tile, weights));
-        }
-        return joined(p, state, threads);
+            state = state.combine(state, columns.lifted(lift, tile, weights));
+        });
+        return state;
     }
 
     static void run_streamed(const Params& p) {
 #pragma unroll 1
         for (int64 row = blockIdx.x; row < p.rows; row += gridDim.x) {
-            Function function = fold_streamed(p, row);
-#pragma unroll 1
-            for (Columns columns{p, threadIdx.x * Width, threads * Width}; columns.has(0); columns.first = columns.at(items)) {
-                Tile tile = columns.fetch(row);
+            Function function = measured(p, threads, [&](auto lift) { return lift_streamed(p, row, lift); });
+            each_tile(p, row, [&](const Columns& columns, const Tile& tile) {
 #pragma unroll
                 for (int i = 0; i < items; i++) {
                     if (!columns.has(i)) continue;
@@ -279,7 +291,7 @@ struct RowBackward {
                     columns.write(row, i, function, tile, columns.weights(i), sums);
                     columns.keep(blockIdx.x, i, sums);
                 }
-            }
+            });
         }
     }
 

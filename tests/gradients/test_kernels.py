@@ -48,9 +48,8 @@ SAMPLES = {
         *(affine(shape, "bfloat16") for shape in SHAPES),
         *(affine((9, 40), layout=layout) for layout in ("padded", "offset", "transposed")),
         affine((5, 1000), "float64", spread(1e5, 1)),
-        affine((140, 2052), "float64"),  # Each block of the grid takes several rows.
-        affine((140, 1028), "float64"),
-        affine((270, 2049), "float64"),
+        affine((140, 1028), "float64"),  # In these two, a block takes several rows.
+        affine((266, 2049), "float64"),
         affine((0, 8)),
         call(Input((9, 40), "bfloat16"), (40,), Input((40,), layout="stepped")),
         call(Input((9, 40)), (40,), bias=Input((40,))),
