@@ -4,6 +4,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.layout import ALIGNMENT, Layout
 from baracuda_protocol.loss_entropy import (
     IndexCrossEntropyBackward,
+    LinearCrossEntropy,
     LinearCrossEntropyBackward,
     OverLogits,
     OverProduct,
@@ -24,7 +25,7 @@ THREADS = 512
 FEW_STEPS, MANY_STEPS = 4, 32
 """The packs of a sample that a thread takes, if the device needs more threads and if not."""
 ROW_ALIGNMENT = 128
-"""The bytes between the rows of a chunk, so that any number of classes suits the tensor cores."""
+"""A chunk's rows start at multiples of this, so any number of classes suits the tensor cores."""
 
 
 class Entropy:
@@ -158,38 +159,52 @@ def _classes_last(buffer: Buffer) -> Buffer:
     return buffer.view(layout.move_last(1) if layout.ndim > 1 else layout.insert(0))
 
 
-def _chunk_space(builder: Builder, rows: int, like: Buffer) -> Buffer:
-    classes = like.layout.shape[0]
-    padded = classes + -classes % (ROW_ALIGNMENT // like.dtype.itemsize)
-    space = builder.scratch((rows, padded), like.dtype)
-    return space.view(space.layout.narrow(1, 0, classes))
+class Chunks:
+    """The logits of a chunk become their own gradients, and so are made only once."""
+
+    def __init__(self, request: OverProduct, builder: Builder) -> None:
+        count, (classes, features) = request.target.layout.size, request.weight.shape
+        self._builder, self._chunks = builder, request.chunks()
+        rows = reshaped(builder, builder.tensor(request.input), (count, features))
+        self._input = readable(builder, rows)
+        self._weight = readable(builder, builder.tensor(request.weight))
+        targets = reshaped(builder, builder.tensor(request.target), (count,))
+        self.entropy = Entropy(builder, request, targets, classes)
+        padded = classes + -classes % (ROW_ALIGNMENT // rows.dtype.itemsize)
+        space = builder.scratch((self._chunks[0].stop if count else 0, padded), rows.dtype)
+        self._space = space.view(space.layout.narrow(1, 0, classes))
+
+    def run(self, by_input: Buffer | None = None, by_weight: Buffer | None = None) -> None:
+        builder, weight = self._builder, self._weight
+        for chunk in self._chunks:
+            rows = _rows(self._input, chunk)
+            logits = _rows(self._space, slice(0, chunk.stop - chunk.start))
+            multiply_matrices(builder, logits, rows, _transposed(weight))
+            self.entropy.take(logits, logits, chunk.start)
+            if by_input is not None:
+                by_rows = reshaped(builder, by_input, self._input.layout.shape)
+                multiply_matrices(builder, _rows(by_rows, chunk), logits, weight)
+            if by_weight is not None:
+                adds = chunk.start > 0
+                multiply_matrices(builder, by_weight, _transposed(logits), rows, adds=adds)
+        if by_weight is not None and not self._chunks:
+            fill(builder, by_weight, 0)
+        self.entropy.finish()
 
 
 @planner.register
-def _over_product(request: OverProduct, builder: Builder) -> None:
-    """The logits of a chunk become their own gradients, and so are made only once."""
-    count, (classes, features) = request.target.layout.size, request.weight.shape
-    x = readable(builder, reshaped(builder, builder.tensor(request.input), (count, features)))
-    weight, chunks = readable(builder, builder.tensor(request.weight)), request.chunks()
-    targets = reshaped(builder, builder.tensor(request.target), (count,))
-    entropy, results, totals = Entropy(builder, request, targets, classes), {}, None
-    if isinstance(request, LinearCrossEntropyBackward):
-        entropy.differentiate(request.grad)
-        results = dict(zip(request.wrt, builder.results[1:], strict=True))
-        if (totals := results.get("weight")) and totals.dtype != request.total_dtype():
-            totals = builder.scratch(request.weight.shape, request.total_dtype())
-    space = _chunk_space(builder, chunks[0].stop if chunks else 0, weight)
-    for chunk in chunks:
-        rows, logits = _rows(x, chunk), _rows(space, slice(0, chunk.stop - chunk.start))
-        multiply_matrices(builder, logits, rows, _transposed(weight))
-        entropy.take(logits, logits, chunk.start)
-        if by_input := results.get("input"):
-            by_rows = _rows(by_input.view(Layout.dense(x.layout.shape, x.dtype)), chunk)
-            multiply_matrices(builder, by_rows, logits, weight)
-        if totals:
-            multiply_matrices(builder, totals, _transposed(logits), rows, adds=chunk.start > 0)
-    if totals and not chunks:
-        fill(builder, totals, 0)
-    elif totals and totals is not results["weight"]:
-        copy_into(builder, results["weight"], totals)
-    entropy.finish()
+def _linear(request: LinearCrossEntropy, builder: Builder) -> None:
+    Chunks(request, builder).run()
+
+
+@planner.register
+def _linear_backward(request: LinearCrossEntropyBackward, builder: Builder) -> None:
+    results = dict(zip(request.wrt, builder.results[1:], strict=True))
+    chunks, by_input, by_weight = Chunks(request, builder), *map(results.get, ("input", "weight"))
+    chunks.entropy.differentiate(request.grad)
+    if by_weight is None or by_weight.dtype == request.total_dtype():
+        chunks.run(by_input, by_weight)
+    else:
+        totals = builder.scratch(request.weight.shape, request.total_dtype())
+        chunks.run(by_input, totals)
+        copy_into(builder, by_weight, totals)

@@ -76,13 +76,13 @@ def _over_product(request: OverProduct) -> Any:
     weight = widened(request.weight)
     x = widened(request.input).reshape(request.target.layout.size, weight.shape[1])
     entropy = _Entropy(request, np.ones(len(weight)))
-    parts = ((one, entropy.take(rounded(x[one] @ weight.T), one)) for one in request.chunks())
     if not isinstance(request, LinearCrossEntropyBackward):
-        for _ in parts:
-            pass
+        for chunk in request.chunks():
+            entropy.take(rounded(x[chunk] @ weight.T), chunk)
         return entropy.loss()
     by_input, by_weight = np.zeros(x.shape, x.dtype), np.zeros(weight.shape, x.dtype)
-    for chunk, logs in parts:
+    for chunk in request.chunks():
+        logs = entropy.take(rounded(x[chunk] @ weight.T), chunk)
         slopes = rounded(entropy.slopes(logs, widened(request.grad), chunk))
         by_input[chunk] = slopes @ weight
         by_weight += slopes.T @ x[chunk]

@@ -110,9 +110,9 @@ def _group_norm(request: messages.GroupNorm, grad: Tensor) -> Gradients:
     scale = ops.rsqrt(ops.var(x, (2, 3), correction=0, keepdim=True) + request.eps)
     by_bias, by_weight = g.sum(3, True), ops.sum(g * (x - mean) * scale, 3, True)
     slope = scale if request.weight is None else scale * wide(request.weight).reshape(*groups, 1)
-    level, tilt = (ops.mean(one * slope, 2, True) / plane for one in (by_bias, by_weight))
+    level, tilt = (ops.mean(one * slope / plane, 2, True) for one in (by_bias, by_weight))
     by_input = g * slope - level + (mean - x) * (tilt * scale)  # A shared `x - mean` is stored.
-    return {"input": by_input, "weight": by_weight.sum(0), "bias": by_bias.sum(0)}
+    return {"input": by_input.to(grad.dtype), "weight": by_weight.sum(0), "bias": by_bias.sum(0)}
 
 
 @stand_in(messages.BatchNorm, messages.InstanceNorm)

@@ -168,7 +168,7 @@ struct CrossEntropy {
             T total = Smooths ? own + even * state.weight : own;
             __syncthreads();  // The target's logit must be read before it is overwritten.
             sample.write(int64((const In*)p.out.base + site.offset(p.out.strides)), Index(p.out.strides[Rank]),
-                         state.exponentials, Index(target), grad * total, grad * own, grad * even);
+                         state.exponentials, is_kept ? Index(target) : 0, grad * total, grad * own, grad * even);
         }
     }
 };

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import FLOATS, INDICES
@@ -39,8 +40,8 @@ class OverLogits(Request):
     reduction: Reducing = "mean"
     label_smoothing: float = 0.0
 
-    @classmethod
-    def fields_of(cls, request: "CrossEntropy | OverLogits") -> dict[str, object]:
+    @staticmethod
+    def fields_of(request: "CrossEntropy | OverLogits") -> dict[str, Any]:
         return {name: getattr(request, name) for name in OverLogits.__annotations__}
 
     def loss(self) -> CrossEntropy:

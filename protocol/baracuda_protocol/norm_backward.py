@@ -47,8 +47,9 @@ class AffineBackward(RowBackward, Selective):
 
     def infer(self) -> Sequence[Layout]:
         super().infer()
-        LayerNorm(self.input, self.input.shape[-1:], *self.parameters().values()).infer()
-        return self.gradient_layouts("input", *self.parameters())
+        parameters = self.parameters()
+        LayerNorm(self.input, self.input.shape[-1:], self.weight, parameters.get("bias")).infer()
+        return self.gradient_layouts("input", *parameters)
 
 
 class RmsNormBackward(AffineBackward):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import baracuda_protocol as messages
-from baracuda_actor import IndexOutOfRangeError, InvalidRequestError
+from baracuda_actor import IndexOutOfRangeError, InvalidRequestError, ops, value_and_grad
 from baracuda_actor.pipelines.lowering import plan_of
 from baracuda_protocol import Backward, loss_entropy
 from baracuda_protocol.index_backward import EmbeddingBackward
@@ -21,6 +21,7 @@ from tests.ops.rows import call
 from tests.ops.samples.loss_classes import wide_cross_entropies
 from tests.ops.samples.loss_linear import halves
 from tests.ops.samples.norm import affine, weighted
+from tests.pipelines.support import listed
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -97,6 +98,26 @@ async def test_any_one_gradient_may_be_asked_for_alone(gpu):
         for name, whole in gpu.submit(Backward(request, grad))._asdict().items():
             (alone,) = gpu.submit(Backward(request, grad, wrt=name))
             assert (await alone.numpy() == await whole.numpy()).all()
+
+
+async def test_group_norm_stores_nothing_as_large_as_its_input_but_the_gradient():
+    x, weight = Input((2, 4, 5, 5), "bfloat16"), Input((4,), "bfloat16")
+    nodes = graph_of(replace(call(x, 2, weight), op="group_norm")).nodes
+    large = [one.dtype.name for node in nodes for one in node.results if one.layout.size >= 200]
+    assert large == ["bfloat16"] * 2  # One is the gradient that it is given.
+
+
+async def test_a_pipeline_with_these_kernels_can_be_saved(gpu, tmp_path):
+    def loss(weights, tokens):
+        x = ops.layer_norm(ops.embedding(tokens, weights[0]), 8, weights[1], weights[1])
+        x = ops.log_softmax(ops.softmax(ops.rms_norm(x, 8, weights[1]), -1), -1)
+        return ops.cross_entropy(x, tokens) + ops.linear_cross_entropy(x, weights[0], tokens)
+
+    weights, tokens = (gpu.randn(5, 8, seed=1), gpu.randn(8, seed=2)), gpu.arange(4)
+    step = gpu.pipeline(lambda tokens: value_and_grad(loss)(weights, tokens)[1])
+    expected = await listed(*step(tokens))
+    await step.save(tmp_path / "step")
+    assert await listed(*(await gpu.load_pipeline(tmp_path / "step"))(tokens)) == expected
 
 
 async def test_a_bad_index_raises_for_a_table_of_halves(gpu):
