@@ -50,9 +50,9 @@ def _softmax(request: Exponential, grad: Tensor) -> Gradients:
         kind = LogSoftmaxBackward if is_log else SoftmaxBackward
         return {"input": grad.owner.submit(kind(_as_rows(grad, axis), _as_rows(x, axis)))}
     g, shares = wide(grad), ops.softmax(wide(x), axis)
-    return {
-        "input": g - shares * g.sum(axis, True) if is_log else _through_softmax(g, shares, axis)
-    }
+    if is_log:
+        return {"input": g - shares * g.sum(axis, True)}
+    return {"input": _through_softmax(g, shares, axis)}
 
 
 @rule(messages.Sparsemax)
