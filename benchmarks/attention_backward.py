@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_protocol import Backward, ScaledDotProductAttention
-from baracuda_protocol.attention import AttentionGradients
+from baracuda_protocol.attention import AttentionBackward
 from benchmarks.attention import heads, name_of
 from benchmarks.contest import contest, error_of
 from benchmarks.row import Row
@@ -38,7 +38,7 @@ async def speeds(gpu: ba.Service, is_causal: bool) -> AsyncIterator[Row]:
 
     def as_in_a_pipeline(query, key, value, grad):
         known = {"is_causal": is_causal, "output": output, "lse": lse}
-        return gpu.submit(AttentionGradients(query, key, value, grad=grad, **known))
+        return gpu.submit(AttentionBackward(query, key, value, grad=grad, **known))
 
     def alone(query, key, value, grad):
         request = ScaledDotProductAttention(query, key, value, is_causal=is_causal)

@@ -24,6 +24,7 @@ GROUPS = (
     "fft",
     "transfers",
     "pipelines",
+    "train",
     "minilm",
     "gguf",
     "llm",

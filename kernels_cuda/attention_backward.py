@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from baracuda_protocol import dtypes
-from baracuda_protocol.attention import AttentionGradients
+from baracuda_protocol.attention import AttentionBackward
 from kernels_cuda.attention_problem import (
     BARRIER_BYTES,
     TILE,
@@ -39,7 +39,7 @@ NOTE_BYTES = 4 * math.prod(NOTES)
 
 
 class Pass(NamedTuple):
-    request: AttentionGradients
+    request: AttentionBackward
     problem: Problem
     by_keys: bool
     words: list[Word]
@@ -50,7 +50,7 @@ class Pass(NamedTuple):
 
 
 @planner.register
-def _gradients(request: AttentionGradients, builder: Builder) -> None:
+def _gradients(request: AttentionBackward, builder: Builder) -> None:
     if not (request.query.shape[-2] and request.key.shape[-2]):
         for result in builder.results:
             fill(builder, result, 0)
@@ -69,7 +69,7 @@ def _gradients(request: AttentionGradients, builder: Builder) -> None:
 
 def _both_passes(
     builder: Builder,
-    request: AttentionGradients,
+    request: AttentionBackward,
     tensors: list[Buffer],
     results: list[Buffer],
     launch: Callable[[Builder, Pass], None],

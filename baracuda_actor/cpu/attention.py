@@ -8,7 +8,7 @@ from baracuda_actor.cpu.arrays import values, widened
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
 from baracuda_protocol import ScaledDotProductAttention
-from baracuda_protocol.attention import Attending, AttentionGradients
+from baracuda_protocol.attention import Attending, AttentionBackward
 from baracuda_protocol.operand import Operand
 
 
@@ -63,7 +63,7 @@ def _attention(request: ScaledDotProductAttention) -> Any:
 
 
 @twin.register
-def _gradients(request: AttentionGradients) -> Any:
+def _gradients(request: AttentionBackward) -> Any:
     (weights, _, key, value), grad = _weigh(request), widened(request.grad)
     means = (grad * widened(request.output)).sum(-1)
     if request.grad_lse is not None:

@@ -16,7 +16,7 @@ from baracuda_actor.gradients.rules import (
 )
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Alibi, Rope, ScaledDotProductAttention, dtypes
-from baracuda_protocol.attention import Attending, AttentionGradients
+from baracuda_protocol.attention import Attending, AttentionBackward
 from baracuda_protocol.operand import Operand
 
 
@@ -27,7 +27,7 @@ def _attention(
     output, lse = again(request, return_lse=True)
     grad = zeros(output.shape, output) if grad is None else grad
     fields = {name: value for name, value in vars(request).items() if name != "return_lse"}
-    backward = AttentionGradients(**fields, output=output, lse=lse, grad=grad, grad_lse=grad_lse)
+    backward = AttentionBackward(**fields, output=output, lse=lse, grad=grad, grad_lse=grad_lse)
     query, key, value = grad.owner.submit(backward)
     return {
         "query": query,
@@ -44,7 +44,7 @@ def _per_own_head(request: Attending, tensor: Operand, grad: Tensor) -> Tensor:
     return grad.reshape(*grad.shape[:-3], tensor.shape[-3], group, *grad.shape[-2:]).sum(-3)
 
 
-def _of_biases(request: AttentionGradients) -> Gradients:
+def _of_biases(request: AttentionBackward) -> Gradients:
     """Those of a mask and of slopes, which store every score if they are asked for."""
     mask = request.attn_mask
     if request.alibi_slopes is None and (mask is None or dtypes.is_exact(mask.dtype)):

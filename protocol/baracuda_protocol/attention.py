@@ -132,7 +132,7 @@ class ScaledDotProductAttention(Attending):
 
 
 @message
-class AttentionGradients(Attending):
+class AttentionBackward(Attending):
     """Those of the query, the key and the value, from attention's results and their gradients.
 
     Each has a matrix for every head of the output, so what is shared is still to be summed.

@@ -73,8 +73,11 @@ def allowed_error(expected, dtypes):
     return stored.eps * sizes + ROUNDINGS[computed.bits] * computed.eps * terms
 
 
-def further_errors(sample, request, inputs, grads):
+def further_errors(sample, request, inputs, grads, expected):
     """By field, for an op that rounds on its way."""
+    if sample.op == "linear_cross_entropy" and request.input.dtype.itemsize == 2:
+        eps = torch.finfo(getattr(torch, request.input.dtype.name)).eps  # Of the logits' gradients.
+        return {name: eps * x.abs().nan_to_num(0, 0).mean() for name, x in expected.items()}
     if sample.op != "scaled_dot_product_attention":
         return {}
     args, kwargs = sample.bind([x.detach() for x in inputs])
@@ -99,7 +102,9 @@ async def check(gpu, sample):
     found = gpu.submit(Backward(request, given, wrt=[*variables]))
     inputs = list(map(oracle.wide, views_of(sample, storages)))
     result, expected = ask_autograd(sample, inputs, grads, variables.values())
-    further = further_errors(sample, request, inputs, grads)
+    further = further_errors(
+        sample, request, inputs, grads, dict(zip(variables, expected, strict=True))
+    )
     for (name, place), ours, theirs in zip(variables.items(), found, expected, strict=True):
         assert (ours.shape, ours.dtype) == (tensors[place].shape, tensors[place].dtype)
         allowed = allowed_error(theirs, [ours.dtype.name, grads[0].dtype.name]) + further.get(

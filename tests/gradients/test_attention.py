@@ -10,7 +10,7 @@ import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_actor.pipelines.passes import optimise
 from baracuda_protocol import Backward, ScaledDotProductAttention
-from baracuda_protocol.attention import AttentionGradients
+from baracuda_protocol.attention import AttentionBackward
 from tests.gradients import autograd
 from tests.gradients.samples import size_of
 from tests.ops.inputs import NAN
@@ -84,7 +84,7 @@ async def test_a_pipeline_attends_once_and_stores_no_scores(dtype):
     heads, mask = spec(2, 65536, 64, dtype=dtype), spec(65536, dtype=dtype)
     nodes = optimise(traced(step, heads, heads, heads, mask)).nodes
     names = [node.request.op_name() for node in nodes if node.request.family == "attention"]
-    assert names == [NAME, "attention_gradients"]
+    assert names == [NAME, "attention_backward"]
     assert max(x.layout.size for node in nodes for x in node.results) == math.prod(heads.shape)
 
 
@@ -93,4 +93,4 @@ async def test_the_kernel_s_own_message_checks_what_it_is_given(gpu):
     for name, wrong in [("output", x[1:]), ("grad", ops.cast(x, "float16")), ("grad_lse", x)]:
         fields = {"output": x, "lse": lse, "grad": x, name: wrong}
         with pytest.raises(ba.InvalidRequestError, match=f"{name} (is|has shape)"):
-            gpu.submit(AttentionGradients(x, x, x, **fields))
+            gpu.submit(AttentionBackward(x, x, x, **fields))
