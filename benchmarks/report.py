@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from benchmarks import chart
 from benchmarks.row import Row
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -52,3 +53,7 @@ def write_page(runs: list[dict[str, Any]]) -> None:
     before, rest = PAGE.read_text().split(START)
     _, after = rest.split(END)
     PAGE.write_text(f"{before}{START}\n{tables}\n{END}{after}")
+    groups: dict[str, list[Row]] = {}
+    for name, rows in (group for run in runs for group in run["groups"].items()):
+        groups.setdefault(name, []).extend(Row(**fields) for fields in rows)
+    PAGE.with_suffix(".svg").write_text(chart.svg(groups))
