@@ -21,6 +21,7 @@ lint: .venv/dev.stamp
 
 docs: .venv/dev.stamp
 	$(BIN)/python -m tests.ops.page
+	$(BIN)/python -m tests.interface.pins
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
