@@ -14,6 +14,9 @@ def pytest_addoption(parser):
         default="auto",
         help="auto takes the GPU if there is one; cuda fails without one",
     )
+    parser.addoption(
+        "--portable-kernels", action="store_true", help="give `gpu` none of Hopper's own kernels"
+    )
 
 
 def pytest_configure(config):
@@ -33,8 +36,9 @@ def pytest_report_header(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and item.config.option.device != "cuda":
         pytest.skip("needs a GPU")
-    if item.get_closest_marker("tma") and item.config.option.device == "cuda" and not is_hopper():
-        pytest.skip("needs compute capability 9.0")
+    uses_tma = item.get_closest_marker("tma") and item.config.option.device == "cuda"
+    if uses_tma and (item.config.option.portable_kernels or not is_hopper()):
+        pytest.skip("needs Hopper's own kernels")
 
 
 def is_hopper():
@@ -46,7 +50,12 @@ def device(pytestconfig):
     return pytestconfig.option.device
 
 
+@pytest.fixture(scope="session")
+def service_settings(pytestconfig):
+    return ba.Settings(portable_kernels=pytestconfig.option.portable_kernels)
+
+
 @pytest.fixture
-async def gpu(device):
-    async with ba.Service(device) as service:
+async def gpu(device, service_settings):
+    async with ba.Service(device, service_settings) as service:
         yield service

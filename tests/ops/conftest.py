@@ -11,7 +11,7 @@ torch.set_num_threads(1)
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
-async def gpu(device):
+async def gpu(device, service_settings):
     """A module that uses this marks its tests with `asyncio(loop_scope="session")`."""
-    async with ba.Service(device) as service:
+    async with ba.Service(device, service_settings) as service:
         yield service

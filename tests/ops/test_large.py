@@ -16,9 +16,9 @@ LAST_ROW = np.arange(WIDTH) % 5 + 8
 
 
 @pytest.fixture
-async def gpu(device):
+async def gpu(device, service_settings):
     """A service for each test, so that its memory goes back to the driver."""
-    async with ba.Service(device) as service:
+    async with ba.Service(device, service_settings) as service:
         yield service
 
 
