@@ -9,6 +9,7 @@ from pydantic import GetPydanticSchema, PlainValidator
 from pydantic_core import CoreSchema, core_schema
 
 from baracuda_protocol import dtypes
+from baracuda_protocol.mistakes import kind_of
 from baracuda_protocol.operand import Operand
 
 
@@ -18,7 +19,7 @@ class PerCall:
 
 def _integer(value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise ValueError(f"expected an integer, not {type(value).__name__}")
+        raise ValueError(f"expected an integer, not {kind_of(value)}")
     return _within_int64(operator.index(value))
 
 
@@ -49,15 +50,15 @@ def as_number(value: Any) -> complex:
         return value if type(value) is bool else _within_int64(int(value))
     if isinstance(value, float | complex):
         return complex(value) if isinstance(value, complex) else float(value)
-    raise ValueError(f"expected a number, not {type(value).__name__}")
+    raise ValueError(f"expected a number, not {kind_of(value)}")
 
 
 def _tensors(value: Any) -> tuple[Operand, ...]:
     if not isinstance(value, tuple | list):
-        raise ValueError(f"expected a list or a tuple of Tensors, not {type(value).__name__}")
+        raise ValueError(f"expected a list or a tuple of Tensors, not {kind_of(value)}")
     for item in value:
         if not isinstance(item, Operand):
-            raise ValueError(f"expected only Tensors, not {type(item).__name__}")
+            raise ValueError(f"expected only Tensors, not {kind_of(item)}")
     return tuple(value)
 
 
@@ -74,8 +75,18 @@ def as_dtype(value: Any) -> dtypes.DType:
     except TypeError:
         dtype = None
     if dtype is None:
-        raise ValueError(f"expected a NumPy dtype or its name, not {value!r}")
+        raise ValueError(f"expected a NumPy dtype or its name, not {value!r}{_instead(value)}")
     return dtypes.named(dtypes.name_of(dtype))
+
+
+def _instead(dtype: object) -> str:
+    """What to write for the other things that PyTorch's `to` takes."""
+    name = str(dtype).removeprefix("torch.")
+    if name in dtypes.STORABLE:
+        return f'; use "{name}"'
+    if name.partition(":")[0] in ("cpu", "cuda"):
+        return "; a tensor stays on its service's device, and `await x.numpy()` copies it out"
+    return ""
 
 
 def _tensor_or_number(source: Any, handler: Any) -> CoreSchema:

@@ -8,12 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import pydantic.dataclasses
-from pydantic import ConfigDict
+from pydantic import ConfigDict, ValidationError
+from pydantic_core import ArgsKwargs
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import BaracudaError, IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import PerCall
 from baracuda_protocol.layout import Layout
+from baracuda_protocol.mistakes import reworded
 from baracuda_protocol.operand import Operand
 
 
@@ -134,10 +136,31 @@ def message(cls: _RequestType) -> _RequestType:
         field.name for field in fields if PerCall in getattr(field.type, "__metadata__", ())
     )
     # pydantic gives a class its signature only when it builds the validator, on first use.
-    cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    cls.__signature__ = signature = inspect.Signature(  # type: ignore[attr-defined]
         list(map(_parameter, sorted(fields, key=lambda field: bool(field.kw_only))))
     )
+    _reword_refusals(cls, signature)
     return cls
+
+
+def _reword_refusals(cls: Any, signature: inspect.Signature) -> None:
+    """Replaces pydantic's `__init__`, since wrapping it would cost every request a call."""
+
+    def validate(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            self.__pydantic_validator__.validate_python(
+                ArgsKwargs(args, kwargs), self_instance=self
+            )
+        except ValidationError as error:
+            raise reworded(error, self.op_name(), signature) from None
+
+    def validate_first(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            validate(self, *args, **kwargs)
+        finally:  # Building the validator has put pydantic's own in their places.
+            cls.__init__, cls.__signature__ = validate, signature
+
+    cls.__init__ = validate_first
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
@@ -164,5 +187,7 @@ def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.D
     for name, other in rest:
         if other != dtype:
             dtypes.refuse_packed(other, name)
-            raise InvalidRequestError(f"{first} is {dtype} but {name} is {other}; cast one of them")
+            raise InvalidRequestError(
+                f"{first} is {dtype} but {name} is {other}; cast one of them with `.to(dtype)`"
+            )
     return dtype
