@@ -3,7 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from baracuda_actor import ops
+try:
+    importlib.import_module("baracuda_actor._lane")
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"the extension in {__path__[0]} has not been built, and that folder hides any installed "
+        "copy; run `pip install -e .` in the clone, or run Python from another folder",
+        name=error.name,
+    ) from None
+
+from baracuda_actor import advice, ops
 from baracuda_actor.actor import Actor
 from baracuda_actor.deployment import Deployed
 from baracuda_actor.gradients import value_and_grad
@@ -53,7 +62,8 @@ _ON_FIRST_USE = {
 
 def __getattr__(name: str) -> Any:
     if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        is_op = name[:1] != "_" and name in vars(ops)
+        raise advice.not_in_module(__name__, name, f"use `ops.{name}`" if is_op else None)
     return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
 
 

@@ -61,5 +61,8 @@ class Actor(Recipient):
 
 def _checked(request: Request) -> Request:
     if not isinstance(request, Request):
-        raise TypeError(f"expected a message from baracuda_protocol, not {type(request).__name__}")
+        raise TypeError(
+            f"expected a message from baracuda_protocol, not {type(request).__name__}; build one, "
+            "as in `Relu(x)`, or just call `ops.relu(x)`, which submits its own"
+        )
     return request

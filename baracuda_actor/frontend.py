@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from baracuda_actor.actor import Actor
+from baracuda_actor.advice import NotOfServices
 from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines import saving
 from baracuda_actor.pipelines.batching import Batched
@@ -17,7 +18,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import as_dtype
 
 
-class Frontend(Creation):
+class Frontend(Creation, NotOfServices):
     def __init__(self, lanes: Mapping[str, range]) -> None:
         self.blas, self.solver, self.fft, self.elementwise, self.attention = (
             Actor(self._running, name, lanes[name]) for name in ACTORS

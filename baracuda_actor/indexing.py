@@ -11,6 +11,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.in_place import Assign
 from baracuda_protocol.index import AssignAt, Select
 from baracuda_protocol.layout import broadcast_shapes
+from baracuda_protocol.mistakes import kind_of
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.views import Subscript
 
@@ -135,5 +136,5 @@ def _item(item: Any) -> Any:
         return _WHOLE
     raise InvalidRequestError(
         "an index is made of integers, slices, None, ... and integer tensors, not "
-        f"{type(item).__name__}; `await gpu.upload(indices)` makes a tensor"
+        f"{kind_of(item)}; `await gpu.upload(indices)` makes a tensor"
     )

@@ -31,6 +31,8 @@ _EXIT_WAIT_ON_HOST = 60.0
 _unreleased: "set[Lanes]" = set()
 """Lanes that a thread or a driver callback may still touch, and that must therefore live on."""
 
+CLOSED = "the service is closed, and its tensors are gone; use and download them before it closes"
+
 
 class Lanes:
     """`start` blocks. `attach` then ties the lanes to the calling event loop."""
@@ -192,7 +194,7 @@ class Lanes:
         """Fails whatever is left, and says whether that was nothing."""
         self.waits.reap()
         idle = not any(map(self.group.depth, self.topology.lanes))
-        self.halt(ServiceClosedError("the service is closed"))
+        self.halt(ServiceClosedError(CLOSED))
         late = ServiceClosedError("the service closed before this request was done")
         self.waits.close(Failure(late, raised=idle))
         self.has_abandoned = not idle

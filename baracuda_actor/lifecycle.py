@@ -12,7 +12,7 @@ import anyio.to_thread
 
 from baracuda_actor.backend import open_backend
 from baracuda_actor.dispatcher import Dispatcher
-from baracuda_actor.lanes import Lanes
+from baracuda_actor.lanes import CLOSED, Lanes
 from baracuda_actor.pinned import free_dropped
 from baracuda_actor.settings import Settings
 from baracuda_actor.topology import Topology
@@ -55,7 +55,7 @@ async def drain(dispatcher: Dispatcher, seconds: float) -> None:
         return
     with anyio.move_on_after(seconds):
         await dispatcher.transfers.finish_downloads()
-        dispatcher.lanes.refuse(ServiceClosedError("the service is closed"))
+        dispatcher.lanes.refuse(ServiceClosedError(CLOSED))
         await dispatcher.lanes.drain()
 
 
@@ -74,7 +74,7 @@ def _release(dispatcher: Dispatcher) -> None:
         dispatcher.lanes.backend.close()
         free_dropped()
 
-    dispatcher.lanes.halt(ServiceClosedError("the service is closed"))
+    dispatcher.lanes.halt(ServiceClosedError(CLOSED))
     dispatcher.lanes.release(the_rest)
 
 

@@ -115,6 +115,13 @@ def host_array(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise InvalidRequestError(f"upload: the rows do not form an array: {error}") from None
+    except TypeError as error:
+        if not hasattr(data, "__dlpack__"):
+            raise
+        raise InvalidRequestError(
+            f"upload: NumPy cannot read this array ({error}); `gpu.from_dlpack` takes one that is "
+            "on the service's device, and any other must first be a host array of a NumPy dtype"
+        ) from None
     is_ours = dtypes.name_of(array.dtype) in dtypes.STORABLE or dtypes.packing_of(array.dtype)
     if array.dtype.kind not in "biufc" and not is_ours:
         raise InvalidRequestError(f"upload: expected numbers, but the dtype is {array.dtype}")

@@ -4,6 +4,7 @@ Each returns pending tensors at once, or raises `MailboxFullError`.
 """
 
 import baracuda_protocol as _messages
+from baracuda_actor.advice import advise_on_ops as _advise_on_ops
 from baracuda_actor.spelling import op as _op
 
 # elementwise
@@ -314,3 +315,5 @@ gguf_linear = _op(_messages.GgufLinear)
 linear_w8a8 = _op(_messages.LinearW8a8)
 moe_linear = _op(_messages.MoeLinear)
 quantize = _op(_messages.Quantize)
+
+_advise_on_ops(globals())

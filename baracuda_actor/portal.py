@@ -1,11 +1,13 @@
 """A service for synchronous code."""
 
 import contextlib
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from baracuda_actor.advice import NotOfPortals
 from baracuda_actor.service import Service
 from baracuda_actor.settings import Settings
 from baracuda_protocol.errors import ServiceClosedError
@@ -14,7 +16,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class Portal:
+class Portal(NotOfPortals):
     """A way into a service that runs on a thread of its own."""
 
     def __init__(self, gpu: Service, run: Callable[..., Any]) -> None:
@@ -33,7 +35,10 @@ class Portal:
 
         async def body() -> _T | SystemExit:
             try:
-                return await function(self._gpu, *args, **kwargs)
+                called = function(self._gpu, *args, **kwargs)
+                if not inspect.isawaitable(called):
+                    raise TypeError("`portal.call` takes an `async def` function of the service")
+                return await called
             except SystemExit as leaving:  # It is the caller's, and must not end the shared loop.
                 return leaving
 

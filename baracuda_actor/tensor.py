@@ -8,6 +8,7 @@ import numpy as np
 
 import baracuda_protocol as messages
 from baracuda_actor import indexing
+from baracuda_actor.advice import NotOfTensors
 from baracuda_protocol import dtypes, in_place
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import resolve_dim
@@ -85,13 +86,14 @@ def _equality(message: Callable[[Any, Any], messages.Request]) -> Callable[["Ten
     """Comparing with an unrelated object, as a container might, is not a request."""
 
     def compare(self: "Tensor", other: Any) -> Any:
-        related = isinstance(other, Operand | int | float | complex | np.generic | np.ndarray)
+        related = isinstance(other, Operand | int | float | complex | np.generic)
+        related = related or hasattr(other, "__dlpack__")  # An array is refused, and not unequal.
         return self.owner.submit(message(self, other)) if related else NotImplemented
 
     return compare
 
 
-class Tensor(Operand):
+class Tensor(Operand, NotOfTensors):
     """Has its `shape`, `dtype` and `strides` at once, and is a valid input while still pending.
 
     `await tensor` gives it back when it is ready, or raises the error of whatever it came from.
@@ -116,6 +118,15 @@ class Tensor(Operand):
         if self.layout.size != 1:
             raise InvalidRequestError(f"a tensor of shape {self.shape} is not a single number")
         return (await self.numpy()).item()
+
+    async def tolist(self) -> Any:
+        """Its elements, as nested lists of Python numbers."""
+        return (await self.numpy()).tolist()
+
+    @property
+    def device(self) -> str:
+        """That of its service: "cpu", or a name like "cuda:0"."""
+        return self.owner.device
 
     @property
     def T(self) -> "Tensor":
@@ -192,6 +203,12 @@ class Tensor(Operand):
         raise TypeError("a tensor's value is on the device; use `await tensor.item()`")
 
     __bool__ = __int__ = __float__ = __complex__ = _refuse_number
+
+    def __round__(self, ndigits: int | None = None) -> NoReturn:
+        self._refuse_number()
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError("a tensor's values are on the device; use `await tensor.numpy()`")

@@ -37,10 +37,11 @@ def elementwise(
     They are broadcast and promoted to one type, `T`, in which halves are float32. The result has
     their common dtype, or `dtype`. `cpu` is the same function of NumPy arrays, for that backend.
     """
+    text = _source(expression)
     _check_names(operands, ())
     if len(set(operands)) < len(operands):
         raise InvalidRequestError(f"the operands {operands} must have different names")
-    attributes = {"text": _source(expression), "output": None if dtype is None else _dtype(dtype)}
+    attributes = {"text": text, "output": None if dtype is None else _dtype(dtype)}
     return _define("Expression", Expression, dict.fromkeys(operands, Value), attributes, cpu)
 
 
@@ -108,7 +109,7 @@ def _check_names(names: Iterable[str], taken: Sequence[str]) -> None:
 
 def _source(text: object) -> str:
     if not isinstance(text, str) or "\0" in text:
-        raise InvalidRequestError("source must be a str with no NUL in it")
+        raise InvalidRequestError("source must be a str of CUDA C++, with no NUL in it")
     return text.removeprefix("\ufeff")
 
 

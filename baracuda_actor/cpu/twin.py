@@ -38,7 +38,10 @@ def twin_of(request: Request) -> Callable[[Request], Any]:
         return partial(_users_twin, layouts)
     found = None if isinstance(request, Expression) else prepared(request)
     if found is None or found is twin.dispatch(Request):
-        raise InvalidRequestError("the CPU backend cannot run CUDA; give it `cpu=`, or a `ba.twin`")
+        remedy = "give it `cpu=`, or a `ba.twin`"
+        if hasattr(request, "is_from_client"):
+            remedy = "`cpu=` does not cross to a worker, so define the op in its `setup` module"
+        raise InvalidRequestError(f"the CPU backend cannot run CUDA; {remedy}")
     return found
 
 

@@ -34,7 +34,8 @@ def needs_value(innermost_first: Iterable[tuple[FrameType, int]]) -> InvalidRequ
     for frame, line in innermost_first:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES:
             file = frame.f_code.co_filename
-            where = f"{file}:{line}, `{linecache.getline(file, line).strip()}`,"
+            source = linecache.getline(file, line).strip()
+            where = f"{file}:{line}, `{source}`," if source else f"{file}:{line}"
             break
     return InvalidRequestError(
         f"{where} needs a value, but a pipeline is traced with none: its tensors, and the numbers "
@@ -51,7 +52,8 @@ class Traced(Tensor):
         raise needs_value(traceback.walk_stack(inspect.currentframe()))
 
     __bool__ = __int__ = __float__ = __complex__ = __index__ = __round__ = __trunc__ = _refuse_value
-    __await__ = __array__ = __dlpack__ = __dlpack_device__ = item = numpy = _refuse_value
+    __await__ = __array__ = __dlpack__ = __dlpack_device__ = _refuse_value
+    item = numpy = tolist = _refuse_value
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, traced)"

@@ -31,7 +31,7 @@ Example = Layout | type
 class Tracer:
     """`service` owns the real tensors that may be bound as weights."""
 
-    def __init__(self, service: object = None) -> None:
+    def __init__(self, service: Any = None) -> None:
         self.tracer: Any = None
         """While there is one, as when a function is differentiated, it gets every request."""
         self._service = service
@@ -41,6 +41,10 @@ class Tracer:
         self._weights: dict[int, Handle] = {}
         self._bound: dict[int, int] = {}
         self._nodes: list[Node] = []
+
+    @property
+    def device(self) -> str:
+        return str(self._service.device)
 
     def trace(
         self, function: Callable[..., Any], structure: Structure, examples: Sequence[Example]

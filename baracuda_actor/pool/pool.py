@@ -10,6 +10,7 @@ from typing import Any, Self
 import anyio
 import anyio.to_thread
 
+from baracuda_actor.advice import NotOfPools
 from baracuda_actor.backend import check_device_name, count_gpus
 from baracuda_actor.deployment import Deployed
 from baracuda_actor.pipelines.items import is_count
@@ -27,7 +28,7 @@ WORKER_POLL_TIME = 250e-6
 """Unless it is set. A lane must outlast a client's round trip, or it sleeps before each request."""
 
 
-class BasePool:
+class BasePool(NotOfPools):
     """The interface of a pool, wherever its workers run."""
 
     _allows_kernels = True

@@ -41,6 +41,7 @@ from baracuda_protocol.wire.messages import (
     Synchronize,
 )
 
+_CLOSED = "the session is closed, and its tensors are gone; use and download them before it closes"
 _PLACEMENT_AGE = 0.5
 """After this many seconds it is asked for again, which is how a new worker gets its share."""
 _MOST_DETOURS = 20
@@ -215,7 +216,7 @@ class Fleet:
                         await link.line.changed.wait_anew()
         finally:
             for link in self._links:
-                link.line.end(ServiceClosedError("the session is closed"))
+                link.line.end(ServiceClosedError(_CLOSED))
             self.loop.close()
 
 
@@ -235,7 +236,10 @@ async def _within(link: Link, arguments: Any) -> Any:
 async def _saved(served: Pipeline | Batched, examples: Sequence[Any]) -> File:
     """A file with no name, which goes with its last descriptor."""
     pipeline = served._pipeline if isinstance(served, Batched) else served
-    traces = served._traces(examples)
+    if not (traces := served._traces(examples)):
+        raise InvalidRequestError(
+            f"{pipeline.__name__} has not been traced; pass examples, as in `deploy(name, fn, x)`"
+        )
     with tempfile.TemporaryDirectory(prefix="baracuda-") as folder:
         path = Path(folder, "pipeline")
         await saving.save(pipeline._owner, path, pipeline.__name__, traces)

@@ -12,7 +12,7 @@ from pathlib import Path
 import baracuda_actor as ba
 import baracuda_protocol
 import kernels_cuda
-from baracuda_actor import cli
+from baracuda_actor import advice, cli
 from baracuda_protocol import Layout, Operand, Request
 from baracuda_protocol.encoding import built_in_messages
 from baracuda_protocol.wire.schema import json_schema
@@ -43,6 +43,7 @@ def members_of(kind):
     if kind in FOR_EXTENSIONS:
         return FOR_EXTENSIONS[kind].split()
     ours = (one for one in kind.__mro__ if one.__module__.startswith("baracuda"))
+    ours = (one for one in ours if one.__module__ != advice.__name__)  # These only raise.
     names = {name for one in ours for name in (*vars(one), *inspect.get_annotations(one))}
     public = {
         x for x in names if x[0] != "_" or (x[:2] == "__" and is_written(getattr(kind, x, 0)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from baracuda_actor import InvalidRequestError, Tensor, ops
+from baracuda_actor import InvalidRequestError, Tensor, ops, value_and_grad
 from tests.ops.oracle import assert_same, native
 from tests.ops.table import OPS, run, views_of
 
@@ -61,6 +61,25 @@ async def test_astype_and_to_cast(gpu):
     x = await gpu.upload(CUBE)
     assert_same(await x.astype(np.int8).numpy(), native(CUBE).to(torch.int8))
     assert_same(await x.to("float64").numpy(), native(CUBE).double())
+
+
+async def test_tolist_gives_python_s_numbers(gpu):
+    x = await gpu.upload(CUBE, "bfloat16")
+    assert await x.tolist() == CUBE.tolist()
+    assert type(await x[0, 0, 0].tolist()) is float
+
+
+async def test_a_tensor_has_its_service_s_device_even_while_traced(gpu):
+    devices = [gpu.ones(1).device]
+
+    def function(x):
+        devices.append(x.device)
+        return x.sum()
+
+    await gpu.pipeline(function)(gpu.ones(1))
+    await value_and_grad(function)(gpu.ones(1))[0]
+    await gpu.pipeline(value_and_grad(function))(gpu.ones(1))[0]
+    assert devices == [gpu.device] * 4
 
 
 async def test_flatten_refuses_dimensions_out_of_order(gpu):

@@ -89,6 +89,8 @@ async def test_only_the_kernels_of_its_setup_run_and_no_python_crosses(served):
         for run in (own_kernel, gpu.pipeline(own_kernel)):
             with pytest.raises(ba.InvalidRequestError, match="--allow-kernels"):
                 await run(x, x)
+        with pytest.raises(ba.InvalidRequestError, match=r"as in `deploy\("):
+            await gpu.deploy("untraced", gpu.pipeline(abs))
         with pytest.raises(ba.InvalidRequestError, match="cannot save"):
             await gpu.deploy("kernel", own_kernel, (x, x))
         with pytest.raises(ba.InvalidRequestError, match="never crosses"):
@@ -186,7 +188,7 @@ async def test_sigterm_drains_and_clients_find_the_next_daemon(device, path, tmp
         if device == "cuda":
             assert await result.item() == 4
         else:
-            with pytest.raises(ba.InvalidRequestError, match="CPU backend cannot run CUDA"):
+            with pytest.raises(ba.InvalidRequestError, match=r"cannot run CUDA.*`setup` module"):
                 await result
 
 
