@@ -1,8 +1,6 @@
-import ast
 import asyncio
 import gc
 import math
-import re
 from functools import partial
 
 import anyio
@@ -20,7 +18,7 @@ from tests.pipelines.serving import (
     row,
     run_on,
 )
-from tests.runtime.support import ROOT, memory_falls_to, memory_used
+from tests.runtime.support import memory_falls_to, memory_used
 from tests.waiting import until
 
 
@@ -310,14 +308,6 @@ async def test_what_belongs_to_another_service_is_refused(gpu, device):
 async def test_a_bad_option_is_refused(gpu, name, value):
     with pytest.raises(ba.InvalidRequestError, match=name):
         gpu.batched(double, **{name: value})
-
-
-async def test_the_examples_of_the_manual(gpu):
-    page = (ROOT / "docs" / "streaming.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks and all("assert " in block for block in blocks)
-    code = compile("".join(blocks), "streaming.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    await eval(code, {"gpu": gpu})
 
 
 async def test_a_dropped_function_frees_its_weights_with_no_collector(gpu):

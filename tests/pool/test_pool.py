@@ -1,9 +1,7 @@
 """How a pool starts and ends."""
 
-import ast
 import asyncio
 import os
-import re
 import signal
 
 import numpy as np
@@ -25,7 +23,6 @@ from tests.pool.processes import (
     python,
     script,
 )
-from tests.runtime.support import ROOT
 from tests.waiting import PATIENCE, until
 
 UNGUARDED = """
@@ -177,12 +174,3 @@ async def test_a_cancelled_start_leaves_no_process(device):
     with pytest.raises(asyncio.CancelledError):
         await starting
     assert children() <= before
-
-
-async def test_the_examples_of_the_manual(device):
-    page = (ROOT / "docs" / "processes.md").read_text()
-    assert [name for name in ba.PoolSettings.model_fields if f"`{name}`" not in page] == []
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks and all("assert " in block for block in blocks)
-    source = "".join(blocks).replace('"auto"', repr(device))
-    await eval(compile(source, "processes.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {})

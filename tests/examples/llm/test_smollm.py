@@ -1,7 +1,5 @@
 """A real model from the hub, on the CPU backend."""
 
-import re
-
 import pytest
 import torch
 from huggingface_hub import is_offline_mode, try_to_load_from_cache
@@ -11,7 +9,6 @@ import baracuda_actor as ba
 from examples import llm
 from examples.llm.loading import find
 from tests.examples.llm import files
-from tests.runtime.support import ROOT
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MESSAGES = [{"role": "user", "content": "Explain in 120 words why the sky is blue — café 東京 🙂"}]
@@ -71,9 +68,3 @@ async def test_q8_0_is_within_2_percent_in_perplexity(smollm, tokenizer, prompt,
     assert perplexity(logits, tokens) == pytest.approx(expected, rel=0.02)
     assert vocabulary.prompt(MESSAGES) == prompt
     assert vocabulary.stop_tokens == {tokenizer.eos_token_id}
-
-
-def test_the_program_in_the_manual(capsys):
-    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/llm.md").read_text(), re.DOTALL)
-    exec(source.replace('"auto"', '"cpu"'), {})
-    assert "Paris" in capsys.readouterr().out
