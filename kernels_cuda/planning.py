@@ -35,6 +35,10 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     sort,
     sparsemax,
     status,
+    vision_grids,
+    vision_pools,
+    vision_resizing,
+    vision_windows,
 )
 from kernels_cuda.plan import Builder, Plan, planner
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from baracuda_protocol import Bernoulli, Dropout, Rand, Randn, dtypes
-from baracuda_protocol.layout import Layout
+from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random
 from kernels_cuda.calls import Word
@@ -24,6 +24,13 @@ PACKS = 2
 
 def stream_of(request: Random, builder: Builder) -> list[Rounded | Constant]:
     return [input_of(request, builder, name, dtypes.named("int64")) for name in ("seed", "draw")]
+
+
+def uniform_scratch(request: Random, builder: Builder, shape: Shape) -> Buffer:
+    """The float32 values that `rand` would make of the request's stream."""
+    out = builder.scratch(shape, "float32")
+    _draw(request, builder, "Uniform", [0], out=out)
+    return out
 
 
 @planner.register
@@ -59,8 +66,9 @@ def _draw(
     action: str,
     members: Sequence[Word],
     input: Operand | None = None,
+    out: Buffer | None = None,
 ) -> None:
-    (out,) = builder.results
+    out = out or builder.results[0]
     reals, source = _as_reals(out), dense(builder, builder.tensor(input)).pointer if input else 0
     stream, operands = Source.of("OpenStream", stream_of(request, builder), (1,), HEADER).spelled(1)
     width = 8 if reals.dtype.itemsize == 2 else 4

@@ -35,6 +35,10 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     solver_systems,
     sort,
     sparsemax,
+    vision_grids,
+    vision_pools,
+    vision_resizing,
+    vision_windows,
 )
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.graphs import graph_program

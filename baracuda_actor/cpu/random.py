@@ -33,7 +33,7 @@ def _words(request: Random, *shape: int) -> Array:
     return philox.words(seed, draw, prod(shape)).reshape(shape)
 
 
-def _singles(request: Random, shape: Shape) -> Array:
+def singles(request: Random, shape: Shape) -> Array:
     return np.asarray((_words(request, *shape) >> 8).astype(np.float32) * np.float32(2**-24))
 
 
@@ -63,7 +63,7 @@ def _rand(request: Rand) -> Any:
     name, count = _parts(request)
     if name == "float64":
         return _assembled(request, _doubles(request, count))
-    bits = _singles(request, (count,)).view(np.uint32) & _KEPT_BITS.get(name, 2**32 - 1)
+    bits = singles(request, (count,)).view(np.uint32) & _KEPT_BITS.get(name, 2**32 - 1)
     return _assembled(request, bits.view(np.float32))
 
 
@@ -87,13 +87,13 @@ def _bernoulli(request: Bernoulli) -> Any:
     chances = widened(request.input)
     if not ((chances >= 0) & (chances <= 1)).all():
         raise request.data_error(1)
-    return _singles(request, chances.shape) < chances
+    return singles(request, chances.shape) < chances
 
 
 @twin.register
 def _dropout(request: Dropout) -> Any:
     x = widened(request.input)
-    is_kept = _singles(request, x.shape) >= np.float32(request.p)
+    is_kept = singles(request, x.shape) >= np.float32(request.p)
     return x * (is_kept * x.dtype.type(request.scale()))
 
 

@@ -14,6 +14,7 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     scan,
     shape,
     vision,
+    vision_planes,
 )
 from baracuda_actor.gradients.functions import value_and_grad
 

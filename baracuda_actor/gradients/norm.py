@@ -7,14 +7,20 @@ import baracuda_protocol as messages
 from baracuda_actor import ops
 from baracuda_actor.composites.compose import compose
 from baracuda_actor.gradients.elementwise import only, unless
-from baracuda_actor.gradients.rules import Gradients, again, as_tensor, rule, stand_in, wide
+from baracuda_actor.gradients.rules import (
+    Gradients,
+    again,
+    as_tensor,
+    check_seeded,
+    rule,
+    stand_in,
+    wide,
+)
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.elementwise import is_tensor
-from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Shape
 from baracuda_protocol.norm import Exponential, TrailingNorm
 from baracuda_protocol.norm_channels import ChannelNorm
-from baracuda_protocol.random import Random
 
 
 def _unrounded(request: Exponential) -> Any:
@@ -43,15 +49,10 @@ def _sparsemax(request: messages.Sparsemax, grad: Tensor) -> Gradients:
     return {"input": only(is_kept, g - mean)}
 
 
-def _check_seeded(request: Random) -> None:
-    if request.seed is None:
-        raise InvalidRequestError("its backward needs the seed that the forward request had")
-
-
 @rule(messages.GumbelSoftmax)
 def _gumbel_softmax(request: messages.GumbelSoftmax, grad: Tensor) -> Gradients:
     """With `hard`, the gradient is still that of the soft result."""
-    _check_seeded(request)
+    check_seeded(request)
     shares = again(request, logits=wide(request.logits), hard=False)
     tau = as_tensor(request.tau, shares.dtype, grad)
     by_logits = _through_softmax(wide(grad), shares, request.dim) / tau
@@ -63,7 +64,7 @@ def _gumbel_softmax(request: messages.GumbelSoftmax, grad: Tensor) -> Gradients:
 @rule(messages.Dropout)
 def _dropout(request: messages.Dropout, grad: Tensor) -> Gradients:
     if request.views() is None:
-        _check_seeded(request)
+        check_seeded(request)
     return {"input": again(request, input=grad)}
 
 

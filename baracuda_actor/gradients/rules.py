@@ -10,6 +10,7 @@ from baracuda_protocol.backward import is_built_in
 from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Operand
+from baracuda_protocol.random import Random
 from baracuda_protocol.request import Composite
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -52,6 +53,11 @@ def check_differentiable(request: Request) -> None:
     has_body = isinstance(request, Composite) and request.op_name() != "backward"
     if not (is_built_in(request) and (is_known or is_listed or has_body)):
         raise InvalidRequestError(f"`{request.op_name()}` has no backward")
+
+
+def check_seeded(request: Random) -> None:
+    if request.seed is None:
+        raise InvalidRequestError("its backward needs the seed that the forward request had")
 
 
 def again(request: Request, **changes: Any) -> Any:

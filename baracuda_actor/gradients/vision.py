@@ -12,7 +12,7 @@ from baracuda_actor.gradients.rules import stand_in
 from baracuda_protocol.vision_windows import LpPool, Windowed
 
 
-@stand_in(messages.Unfold, messages.Conv1d, messages.Conv2d)
+@stand_in(messages.Conv1d, messages.Conv2d)
 def _widened(request: Windowed) -> Any:
     """The gradients of overlapping windows are summed before they are rounded."""
     return compose(request.over(map(widened, request.tensors())))

@@ -79,10 +79,18 @@ from baracuda_protocol.views import (
     BroadcastTo, Diagonal, Narrow, Permute, SlidingWindow, Split, Squeeze, Transpose, Unsqueeze,
 )
 from baracuda_protocol.vision import AffineGrid, PixelShuffle, PixelUnshuffle
+from baracuda_protocol.vision_fold import Fold
+from baracuda_protocol.vision_pools import (
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d, FractionalMaxPool2d, FractionalMaxPool3d,
+)
+from baracuda_protocol.vision_sampling import GridSample, Interpolate
 from baracuda_protocol.vision_windows import Conv1d, Conv2d, LpPool1d, LpPool2d, Unfold
 
 __all__ = [
-    "Abs", "Acos", "Acosh", "Add", "Addcdiv", "Addcmul", "Affine", "AffineGrid", "Alibi", "All",
+    "Abs", "Acos", "Acosh", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d",
+    "Add", "Addcdiv", "Addcmul", "Affine", "AffineGrid", "Alibi", "All",
     "Amax", "Amin", "Angle", "Any", "ApplyTokenPenalty", "Arange", "Argmax", "Argmin", "Argsort",
     "Asin", "Asinh", "Asum", "Atan", "Atan2", "Atanh", "Axpy", "Backward", "BatchNorm", "Bernoulli",
     "BinaryCrossEntropy", "BinaryCrossEntropyWithLogits", "Bincount", "BitwiseAnd",
@@ -93,12 +101,15 @@ __all__ = [
     "DecodeAttention", "Dequantize", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout",
     "DynamicQuantize", "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq",
     "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye", "FakeQuantize", "Fft", "Fft2", "Fftn", "Fftshift",
-    "Flip", "Floor", "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Frac", "Full", "Gather",
+    "Flip", "Floor", "FloorDivide", "Fma", "Fmax", "Fmin", "Fmod", "Fold", "Frac",
+    "FractionalMaxPool2d", "FractionalMaxPool3d", "Full", "Gather",
     "GaussianNllLoss", "Ge", "Geam", "Geglu", "Gelu", "Gemm", "Gemv", "Geqrf", "Ger",
-    "GgufDequantize", "GgufLinear", "Glu", "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink",
+    "GgufDequantize", "GgufLinear", "Glu", "GridSample",
+    "GroupNorm", "Gt", "GumbelSoftmax", "Hardshrink",
     "Hardsigmoid", "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "Histc", "HuberLoss", "Hypot",
     "Iamax", "Iamin", "Ifft", "Ifft2", "Ifftn", "Ifftshift", "Imag", "IndexAdd", "IndexSelect",
-    "InstanceNorm", "Int", "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan",
+    "InstanceNorm", "Int", "Interpolate",
+    "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan",
     "KlDiv", "KvCacheAppend", "L1Loss", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma",
     "Linear", "LinearW8a8", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax",
     "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp",

@@ -38,6 +38,22 @@ def _integer_or_integers(value: Any) -> int | tuple[int, ...]:
     return _integers(value) if isinstance(value, tuple | list) else _integer(value)
 
 
+def _optional_integers(value: Any) -> int | tuple[int | None, ...]:
+    if isinstance(value, tuple | list):
+        return tuple(None if one is None else _integer(one) for one in value)
+    return _integer(value)
+
+
+def _real(value: Any) -> float:
+    if isinstance(number := as_number(value), bool) or not isinstance(number, int | float):
+        raise ValueError(f"expected a real number, not {type(value).__name__}")
+    return float(number)
+
+
+def _real_or_reals(value: Any) -> float | tuple[float, ...]:
+    return tuple(map(_real, value)) if isinstance(value, tuple | list) else _real(value)
+
+
 def as_number(value: Any) -> complex:
     if type(value) is float or type(value) is bool:
         return value
@@ -108,3 +124,7 @@ else:
     DTypeField = Annotated[np.dtype, PlainValidator(as_dtype)]
 
 IntOrInts: TypeAlias = Annotated[int | tuple[int, ...], PlainValidator(_integer_or_integers)]
+OptionalInts: TypeAlias = Annotated[
+    int | tuple[int | None, ...], PlainValidator(_optional_integers)
+]
+FloatOrFloats: TypeAlias = Annotated[float | tuple[float, ...], PlainValidator(_real_or_reals)]

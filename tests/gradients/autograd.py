@@ -30,7 +30,7 @@ def constants_of(request):
     has_classes = isinstance(request, ClassLoss) and request.target.dtype.name not in FLOATS
     if has_classes or request.op_name().startswith("binary_cross_entropy"):
         return {"weight", "pos_weight"}
-    return {"running_mean", "running_var"}
+    return {"running_mean", "running_var", "_random_samples"}
 
 
 def variables_of(request, tensors):

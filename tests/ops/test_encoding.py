@@ -19,6 +19,16 @@ from baracuda_protocol.loss_classes import GatherTargets
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
+from baracuda_protocol.vision_pools import (
+    AdaptiveAvgPoolBackward,
+    AdaptiveMaxPoolBackward,
+    FractionalMaxPoolBackward,
+)
+from baracuda_protocol.vision_sampling import (
+    GridSampleGridBackward,
+    GridSampleInputBackward,
+    InterpolateBackward,
+)
 from tests.ops.table import OPS, arrays_of, views_of
 
 
@@ -77,6 +87,8 @@ def test_every_sample_round_trips(op):
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    steps += (AdaptiveAvgPoolBackward, AdaptiveMaxPoolBackward, FractionalMaxPoolBackward)
+    steps += (GridSampleGridBackward, GridSampleInputBackward, InterpolateBackward)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

@@ -61,6 +61,31 @@ def unfolds():
     yield call(Input((2, 0, 6, 9)), 2).refused("not empty")
 
 
+def fold(x, output_size, kernel_size, dilation=1, padding=0, stride=1):
+    if kernel_size != (3,):
+        return functional.fold(x, output_size, kernel_size, dilation, padding, stride)
+    options = (1, dilation), (0, padding), (1, stride)
+    return functional.fold(x, (1, *output_size), (1, 3), *options)[..., 0, :]
+
+
+def fold_basic(dtype):
+    yield call(Input((2, 5 * 6, 35), dtype), (6, 9), (2, 3))
+
+
+def folds():
+    yield call(Input((12, 15), layout="transposed"), (6, 9), (2, 3), (3, 2), (0, 2), (1, 2))
+    yield call(Input((2, 6, 3), layout="broadcast"), (11,), (3,), 2, 1, 4)
+    yield call(Input((0, 8, 4)), 3, 2)
+    yield call(Input((2, 9, 4)), 3, 2).refused("not \\(N, C \\* 4, 4\\)")
+    yield call(Input((2, 8, 5)), 3, 2).refused("not \\(N, C \\* 4, 4\\)")
+    yield call(Input((2, 16, 1)), 3, 4).refused("a window of 4 does not fit in 3")
+    yield call(Input((2, 8, 4)), (3, 3, 3), 2).refused("output_size=")
+
+
+def fold_error(precision, expected, x, *args, **kwargs):
+    return 4 * precision.computed * fold(x.abs(), *args, **kwargs)
+
+
 def lp_pool(rank):
     """PyTorch 2.11's own gives ones for an infinite p."""
     pool, peaks = (getattr(functional, f"{kind}_pool{rank}d") for kind in ("lp", "max"))
@@ -131,6 +156,7 @@ OPS = [
     Op("pixel_unshuffle", functional.pixel_unshuffle, FLOATS, basic(images, 3), unshuffles()),
     Op("affine_grid", functional.affine_grid, FLOATS, grid_basic, grids(), grid_error),
     Op("unfold", unfold, FLOATS, basic(images, 3), unfolds()),
+    Op("fold", fold, FLOATS, fold_basic, folds(), fold_error),
     Op("lp_pool1d", lp_pool(1), FLOATS, basic(signals, 2, 3, 2), pools_1d(), roundings(8)),
     Op("lp_pool2d", lp_pool(2), FLOATS, basic(images, 2, 2), pools_2d(), roundings(8)),
     Op("conv1d", torch.conv1d, FLOATS + COMPLEX, conv1d_basic, convolutions_1d(), product_error),

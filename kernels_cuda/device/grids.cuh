@@ -1,0 +1,201 @@
+// `grid_sample` and its two gradients.
+//
+// A thread takes one point of the grid, works out its taps once, and then goes through a run of
+// channels, several at a time so that their loads are in flight together. The caches limit it or, for
+// the input's gradient, the atomics.
+#pragma once
+
+#include "memory.cuh"
+
+namespace grids {
+
+enum Padding { zeros, border, reflection };
+
+// A place among pixels, and its derivative by the grid's value.
+template <class Real>
+struct Coordinate {
+    Real at, slope;
+
+    // NaN goes to pixel 0, unless the padding is zeros.
+    Coordinate padded(Real length, int padding, bool aligns) const {
+        if (padding == zeros) return *this;
+        Coordinate inside = padding == border ? *this : reflected(aligns ? 0 : -0.5f, aligns ? length - 1 : length);
+        bool is_clipped = inside.at <= 0 || inside.at >= length - 1;
+        return {fmin(fmax(inside.at, Real(0)), length - 1), is_clipped ? 0 : inside.slope};
+    }
+
+    Coordinate reflected(Real low, Real extent) const {
+        if (extent == 0) return {0, 0};
+        Real apart = fabs(at - low), turned = apart < 2 * extent ? apart : fmod(apart, 2 * extent);
+        bool is_mirrored = turned >= extent;
+        return {(is_mirrored ? 2 * extent - turned : turned) + low, is_mirrored != (at < low) ? -slope : slope};
+    }
+};
+
+// The cubic convolution's weight at a distance, and its derivative by that.
+template <class Real>
+Coordinate<Real> cubic(Real x, bool is_near) {
+    constexpr Real a = -0.75;
+    if (is_near) return {((a + 2) * x - (a + 3)) * x * x + 1, (3 * (a + 2) * x - 2 * (a + 3)) * x};
+    return {((a * x - 5 * a) * x + 8 * a) * x - 4 * a, (3 * a * x - 10 * a) * x + 8 * a};
+}
+
+// The pixels that a point reads along one dimension. One outside the image is -1.
+template <int Count, class Real, class Index>
+struct Taps {
+    Index pixels[Count];
+    Real weights[Count], slopes[Count];
+
+    Taps(Real given, Index size, int padding, bool aligns) {
+        Real length = size;
+        Coordinate<Real> point = {((given + 1) * length - 1) / 2, length / 2};
+        if (aligns) point = {(given + 1) / 2 * (length - 1), (length - 1) / 2};
+        if constexpr (Count < 4) {
+            point = point.padded(length, padding, aligns);
+            point.at = fmin(fmax(point.at, Real(-2)), length + 1);
+        }
+        Real whole = Count == 1 ? rint(point.at) : floor(point.at), past = point.at - whole;
+#pragma unroll
+        for (int i = 0; i < Count; i++) {
+            Real pixel = whole + (Count == 4 ? i - 1 : i);
+            if constexpr (Count == 4) {
+                pixel = Coordinate<Real>{pixel, 0}.padded(length, padding, aligns).at;
+                Coordinate<Real> curve = cubic(i < 2 ? past + (1 - i) : (i - 1) - past, i == 1 || i == 2);
+                weights[i] = curve.at, slopes[i] = (i < 2 ? curve.slope : -curve.slope) * point.slope;
+            } else {
+                weights[i] = Count == 1 ? 1 : i ? past : 1 - past;
+                slopes[i] = Count == 1 ? 0 : i ? point.slope : -point.slope;
+            }
+            pixels[i] = pixel >= 0 && pixel <= length && Index(pixel) < size ? Index(pixel) : -1;
+        }
+    }
+};
+
+struct Params {
+    int64 points, run, channels, height, width, padding, aligns;
+    int64 sizes[4];  // Images, runs of channels, and the grid's rows and columns.
+    Strided<4> image, grid, values;  // `values` has the shape of the op's result.
+    int64 out;
+};
+
+// One thread's point, in the channels from `first` up to `end`.
+template <class T, int Count, class Index>
+struct Point {
+    using Real = Wide<T>;
+    static constexpr int batch = Count == 4 ? 2 : 4;
+    const Params& p;
+    Site<4, Index> site;
+    Taps<Count, Real, Index> x, y;
+    Index first, end;
+
+    Point(const Params& p, Index place)
+        : p(p), site(place, p.sizes), x(taps(0, p.width)), y(taps(1, p.height)), first(site.at[1] * Index(p.run)),
+          end(min(first + Index(p.run), Index(p.channels))) {}
+
+    Taps<Count, Real, Index> taps(int column, Index size) const {
+        Site<4, Index> own = site;
+        own.at[1] = site.at[2], own.at[2] = site.at[3], own.at[3] = column;
+        return {convert<Real>(load<T>(p.grid.base, own.offset(p.grid.strides))[0]), size, int(p.padding), p.aligns != 0};
+    }
+
+    Index offset(const Strided<4>& tensor, Index channel, Index row, Index column) const {
+        Site<4, Index> own = site;
+        own.at[1] = channel, own.at[2] = row, own.at[3] = column;
+        return own.offset(tensor.strides);
+    }
+
+    Index value_offset(Index channel) const { return offset(p.values, channel, site.at[2], site.at[3]); }
+    Index pixel_offset(Index channel, int j, int i) const { return offset(p.image, channel, y.pixels[j], x.pixels[i]); }
+    bool is_inside(int j, int i) const { return y.pixels[j] >= 0 && x.pixels[i] >= 0; }
+
+    // Channels past the end read the last again, so that no branch parts the loads.
+    Real grad(Index channel) const { return convert<Real>(load<T>(p.values.base, value_offset(min(channel, end - 1)))[0]); }
+
+    Real sum(Index channel, const Real (&down)[Count], const Real (&across)[Count]) const {
+        Real total = 0;
+#pragma unroll
+        for (int j = 0; j < Count; j++) {
+            Real row = 0;
+#pragma unroll
+            for (int i = 0; i < Count; i++) {
+                Index at = pixel_offset(min(channel, end - 1), j, i);
+                row += across[i] * (is_inside(j, i) ? convert<Real>(load<T>(p.image.base, at)[0]) : 0);
+            }
+            total += down[j] * row;
+        }
+        return total;
+    }
+};
+
+struct Sample {
+    template <class T, int Count, class Index>
+    static void apply(const Point<T, Count, Index>& point, Index) {
+        for (Index channel = point.first; channel < point.end; channel += point.batch) {
+            Pack<T, 1> results[Point<T, Count, Index>::batch];
+#pragma unroll
+            for (int k = 0; k < point.batch; k++)
+                results[k][0] = convert<T>(point.sum(channel + k, point.y.weights, point.x.weights));
+#pragma unroll
+            for (int k = 0; k < point.batch; k++)
+                if (channel + k < point.end) store(point.p.values.base, point.value_offset(channel + k), results[k]);
+        }
+    }
+};
+
+// Its `image` holds sums, in the type that they are computed in, and starts as zeros.
+struct ToInput {
+    template <class T, int Count, class Index>
+    static void add(const Point<T, Count, Index>& point, Index channel, Wide<T> grad) {
+#pragma unroll
+        for (int tap = 0; tap < Count * Count; tap++) {
+            int j = tap / Count, i = tap % Count;
+            if (!point.is_inside(j, i)) continue;
+            Wide<T>* sum = (Wide<T>*)point.p.image.base + point.pixel_offset(channel, j, i);
+            __builtin_assume(__isGlobal(sum));
+            atomicAdd(sum, grad * point.y.weights[j] * point.x.weights[i]);
+        }
+    }
+
+    template <class T, int Count, class Index>
+    static void apply(const Point<T, Count, Index>& point, Index) {
+        for (Index channel = point.first; channel < point.end; channel += point.batch) {
+            Wide<T> grads[Point<T, Count, Index>::batch];
+#pragma unroll
+            for (int k = 0; k < point.batch; k++) grads[k] = point.grad(channel + k);
+#pragma unroll
+            for (int k = 0; k < point.batch; k++)
+                if (channel + k < point.end) add(point, channel + k, grads[k]);
+        }
+    }
+};
+
+// Its run is all the channels.
+struct ToGrid {
+    template <class T, int Count, class Index>
+    static void apply(const Point<T, Count, Index>& point, Index place) {
+        Wide<T> by_x = 0, by_y = 0;
+        for (Index channel = point.first; channel < point.end; channel += point.batch) {
+#pragma unroll
+            for (int k = 0; k < point.batch; k++) {
+                Wide<T> grad = point.grad(channel + k);
+                Wide<T> across = grad * point.sum(channel + k, point.y.weights, point.x.slopes);
+                Wide<T> down = grad * point.sum(channel + k, point.y.slopes, point.x.weights);
+                if (channel + k < point.end) by_x += across, by_y += down;
+            }
+        }
+        store(point.p.out, 2 * place, Pack<T, 2>{convert<T>(by_x), convert<T>(by_y)});
+    }
+};
+
+template <class Task, class T, int Count, class Index>
+struct Points {
+    static constexpr int threads = 256;
+    using Params = grids::Params;
+
+    static void run(const Params& p) {
+        Index place = Index(blockIdx.x) * threads + threadIdx.x;
+        if (place < Index(p.points)) Task::apply(Point<T, Count, Index>(p, place), place);
+    }
+};
+
+}  // namespace grids

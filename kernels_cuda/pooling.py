@@ -1,0 +1,81 @@
+"""Plans the pooling skeleton, in which each result folds a window of one plane."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from baracuda_protocol.dtypes import DType
+from baracuda_protocol.layout import Layout, Shape
+from kernels_cuda.calls import Word
+from kernels_cuda.geometry import ceil_div, index_type, power_of_two_above
+from kernels_cuda.kernel import template
+from kernels_cuda.map import reshaped
+from kernels_cuda.plan import Buffer, Builder
+
+HEADERS = ("pooling/axes.cuh", "pooling/actions.cuh")
+THREADS = 256
+WARP = 32
+DEPTHS = (4, 8)
+"""The planes that a thread takes, if there are few and if there are many."""
+ROW_TAPS = 4
+"""With more of a row's taps for each thread, a warp's load would touch too many lines."""
+THREADS_TO_FILL_DEVICE = 2**17
+MIN_TAPS = 16
+"""A thread folds at least this many before its window is worth sharing further."""
+
+
+class Part(NamedTuple):
+    """An axis or an action: its C++ type, and its words."""
+
+    struct: str
+    words: Sequence[Word]
+    taps: int = 1
+    """About how many neighbouring elements an axis names, which threads could share."""
+    reach: int = 0
+    """The largest number in its own arithmetic."""
+
+
+def part(name: str, *arguments: str | int | DType) -> str:
+    return "pooling::" + (template(name, *arguments) if arguments else name)
+
+
+def divisor(value: int) -> list[int]:
+    """The words of a `Divisor`."""
+    shift = (value - 1).bit_length()
+    return [value, 2**32 * (2**shift - value) // value + 1, shift]
+
+
+def as_planes(builder: Builder, source: Buffer, rank: int) -> Buffer:
+    """With one dimension before the last `rank`."""
+    shape = source.layout.shape
+    return reshaped(builder, source, (math.prod(shape[:-rank]), *shape[-rank:]))
+
+
+def pool(
+    builder: Builder, source: Layout, sizes: Shape, axes: Sequence[Part], action: Part
+) -> None:
+    """`source` has its planes first. Each gives a dense plane of `sizes`."""
+    planes, area = source.shape[0], math.prod(sizes)
+    depth = DEPTHS[planes > DEPTHS[0]]
+    places = ceil_div(planes, depth) * area
+    lanes = _lanes([axis.taps for axis in axes], places)
+    counts = [planes * area, *(one.reach for one in (*axes, action))]
+    index = index_type(source, *(Layout.dense((count,), source.dtype) for count in counts))
+    words: list[Word] = [places, planes, source.strides[0], area]
+    words += [count.bit_length() - 1 for count in lanes]
+    words += [word for size in sizes for word in divisor(size)]
+    words += [word for one in (*axes, action) for word in one.words]
+    shares = math.prod(lanes)
+    struct = part("Pool", axes[0].struct, action.struct, len(sizes), depth, shares > 1, index)
+    blocks = ceil_div(places, THREADS // shares)
+    builder.launch(HEADERS, struct, words, blocks=blocks, threads=THREADS)
+
+
+def _lanes(taps: Sequence[int], places: int) -> list[int]:
+    """The threads that share a window, along each dimension. Together they are at most a warp."""
+    lanes = [1] * (len(taps) - 1) + [min(power_of_two_above(taps[-1] // ROW_TAPS), WARP)]
+    most = min(WARP, ceil_div(THREADS_TO_FILL_DEVICE, places), math.prod(taps) // MIN_TAPS)
+    for dim in reversed(range(len(taps))):
+        while 2 * math.prod(lanes) <= most and 2 * lanes[dim] <= taps[dim]:
+            lanes[dim] *= 2
+    return lanes

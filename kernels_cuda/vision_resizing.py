@@ -1,0 +1,37 @@
+"""Plans `interpolate` and its gradient."""
+
+from baracuda_protocol.vision_sampling import TAPS, Interpolate, InterpolateBackward
+from kernels_cuda.geometry import ceil_div
+from kernels_cuda.plan import Builder, planner
+from kernels_cuda.pooling import Part, as_planes, part, pool
+
+
+@planner.register
+def _interpolate(request: Interpolate, builder: Builder) -> None:
+    x, (out,) = as_planes(builder, builder.tensor(request.input), 2), builder.results
+    struct = part("Resized", TAPS[request.mode], request.coordinate_dtype())
+    axes = [
+        Part(struct, [stride, axis.length, axis.step, axis.half])
+        for axis, stride in zip(request.axes(), x.layout.strides[1:], strict=True)
+    ]
+    action = part("Copied" if request.mode == "nearest" else "Summed", x.dtype)
+    pool(builder, x.layout, out.layout.shape[2:], axes, Part(action, [x.pointer, out.pointer]))
+
+
+@planner.register
+def _interpolate_backward(request: InterpolateBackward, builder: Builder) -> None:
+    grad, (out,) = as_planes(builder, builder.tensor(request.grad), 2), builder.results
+    struct = part("Unresized", taps := TAPS[request.mode], request.coordinate_dtype())
+    axes = [
+        Part(
+            struct,
+            [stride, length, step, half, count, 1 / step if step else 0.0],
+            ceil_div(taps * count, length),
+            2 * count,
+        )
+        for (length, count, step, half), stride in zip(
+            request.axes(), grad.layout.strides[1:], strict=True
+        )
+    ]
+    action = Part(part("Summed", grad.dtype), [grad.pointer, out.pointer])
+    pool(builder, grad.layout, request.lengths, axes, action)
