@@ -5,6 +5,7 @@ from baracuda_protocol.layout import Layout
 from baracuda_protocol.shape import Copying
 from kernels_cuda.map import copy_into, fill, map_into
 from kernels_cuda.plan import Builder, Constant, planner
+from kernels_cuda.pooling_copies import copy_by_planes, suits_planes
 from kernels_cuda.source import Input, Position
 
 planner.register(Empty, lambda request, builder: None)
@@ -41,6 +42,7 @@ def _linspace(request: Linspace, builder: Builder) -> None:
 
 @planner.register
 def _copy(request: Copying, builder: Builder) -> None:
-    (out,) = builder.results
+    source, (out,) = builder.tensor(request.input), builder.results
     unshaped = out.view(Layout.dense(request.input.shape, out.dtype))
-    copy_into(builder, unshaped, builder.tensor(request.input))
+    copy = copy_by_planes if suits_planes(unshaped, source) else copy_into
+    copy(builder, unshaped, source)

@@ -26,6 +26,8 @@ from kernels_cuda.source import Source
 
 ROUNDING = 2**-20
 """Of a length: more than float32 can move a window's start, and our estimate of it, together."""
+MIN_REDUCED = 1024
+"""The mean of a whole plane of this many elements is left to the reduction skeleton."""
 
 
 def _even(length: int, count: int) -> list[int]:
@@ -40,6 +42,15 @@ def _adaptive(source: Layout, counts: Shape) -> list[Part]:
     ]
 
 
+def _pool_evenly(builder: Builder, source: Layout, counts: Shape, action: Part) -> None:
+    """A window that is its whole plane is best shared out as one row."""
+    if math.prod(counts) == 1 and (
+        rows := source.reshape((source.shape[0], math.prod(source.shape[1:])))
+    ):
+        source, counts = rows, (1,)
+    pool(builder, source, counts, _adaptive(source, counts), action)
+
+
 def _dense_planes(builder: Builder, source: Buffer, rank: int) -> Buffer:
     """Where an element's offset within its plane is its index."""
     is_dense = source.layout.is_contiguous
@@ -49,14 +60,14 @@ def _dense_planes(builder: Builder, source: Buffer, rank: int) -> Buffer:
 @planner.register
 def _average(request: AdaptiveAvgPool, builder: Builder) -> None:
     x, (out,), counts = builder.tensor(request.input), builder.results, request.counts()
-    if math.prod(counts) == 1:
-        mean = Fold("Mean", dtypes.widened(x.dtype), float(math.prod(request.lengths())))
-        dims = tuple(range(x.layout.ndim))[-request.rank :]
-        fold_into(builder, out, mean, Source.plain(x, x.dtype), dims)
-        return
-    x = as_planes(builder, x, request.rank)
-    action = Part(part("Averaged", x.dtype), [x.pointer, out.pointer])
-    pool(builder, x.layout, counts, _adaptive(x.layout, counts), action)
+    x, area = as_planes(builder, x, request.rank), math.prod(request.lengths())
+    if math.prod(counts) == 1 and area >= MIN_REDUCED:
+        mean, dims = Fold("Mean", dtypes.widened(x.dtype), float(area)), range(1, x.layout.ndim)
+        fold_into(builder, out, mean, Source.plain(x, x.dtype), tuple(dims))
+    else:
+        _pool_evenly(
+            builder, x.layout, counts, Part(part("Averaged", x.dtype), [x.pointer, out.pointer])
+        )
 
 
 @planner.register
@@ -87,7 +98,7 @@ class _Peaks:
 
     def adaptive(self) -> None:
         action = Part(part("Peaks", *self._types), self._words)
-        self._launch(_adaptive(self._x.layout, self._counts), action)
+        _pool_evenly(self._builder, self._x.layout, self._counts, action)
 
     def fractional(self, sizes: Shape, samples: Buffer, status: Word) -> None:
         rank, (_, *lengths), (_, *strides) = len(sizes), *self._x.layout[:2]
@@ -101,10 +112,7 @@ class _Peaks:
             axes.append(Part(part("Leading"), [strides[dim], sizes[dim]], sizes[dim]))
         struct = part("ScatteredPeaks", *self._types, samples.dtype, rank)
         reach = max(2 * max(lengths), len(range(*samples.layout.reach())))
-        self._launch(axes, Part(struct, words, reach=reach))
-
-    def _launch(self, axes: Sequence[Part], action: Part) -> None:
-        pool(self._builder, self._x.layout, self._counts, axes, action)
+        pool(self._builder, self._x.layout, self._counts, axes, Part(struct, words, reach=reach))
 
 
 @planner.register

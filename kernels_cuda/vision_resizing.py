@@ -4,6 +4,7 @@ from baracuda_protocol.vision_sampling import TAPS, Interpolate, InterpolateBack
 from kernels_cuda.geometry import ceil_div
 from kernels_cuda.plan import Builder, planner
 from kernels_cuda.pooling import Part, as_planes, part, pool
+from kernels_cuda.pooling_copies import copying
 
 
 @planner.register
@@ -14,8 +15,9 @@ def _interpolate(request: Interpolate, builder: Builder) -> None:
         Part(struct, [stride, axis.length, axis.step, axis.half])
         for axis, stride in zip(request.axes(), x.layout.strides[1:], strict=True)
     ]
-    action = part("Copied" if request.mode == "nearest" else "Summed", x.dtype)
-    pool(builder, x.layout, out.layout.shape[2:], axes, Part(action, [x.pointer, out.pointer]))
+    action = Part(part("Summed", x.dtype), [x.pointer, out.pointer])
+    action = copying(x, out) if request.mode == "nearest" else action
+    pool(builder, x.layout, out.layout.shape[2:], axes, action)
 
 
 @planner.register

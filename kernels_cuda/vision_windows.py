@@ -3,10 +3,32 @@
 import math
 
 from baracuda_protocol import Fold
-from baracuda_protocol.vision_windows import Axis
+from baracuda_protocol.vision_windows import Axis, LpPool
 from kernels_cuda.map import reshaped
 from kernels_cuda.plan import Builder, planner
-from kernels_cuda.pooling import Part, divisor, part, pool
+from kernels_cuda.pooling import Part, as_planes, divisor, part, pool
+
+SMALL_POWERS = (1, 2, 3, 4)
+"""These are made by products."""
+
+
+@planner.register
+def _lp_pool(request: LpPool, builder: Builder) -> None:
+    x, p = as_planes(builder, builder.tensor(request.input), request.rank()), request.norm_type
+    axes = [
+        Part(part("Sliding"), [stride, step, size, length], min(size, length), length + size)
+        for (length, size, step, *_), stride in zip(
+            request.axes(), x.layout.strides[1:], strict=True
+        )
+    ]
+    ends = [x.pointer, builder.results[0].pointer]
+    if math.isinf(p):
+        action = Part(part("Magnitudes", x.dtype, "Amax" if p > 0 else "Amin"), ends)
+    else:
+        whole = float(math.prod(axis.size for axis in request.axes()))
+        struct = part("Normed", x.dtype, int(p) if p in SMALL_POWERS else 0)
+        action = Part(struct, [*ends, float(p), 1 / p, whole])
+    pool(builder, x.layout, request.counts(), axes, action)
 
 
 @planner.register

@@ -5,11 +5,10 @@ from typing import Any
 
 from baracuda_actor import ops
 from baracuda_actor.composites.compose import compose
-from baracuda_actor.composites.steps import root, widened
+from baracuda_actor.composites.steps import widened
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import (
     AffineGrid,
-    Arange,
     Linspace,
     Operand,
     PixelShuffle,
@@ -17,7 +16,7 @@ from baracuda_protocol import (
     Request,
     Unfold,
 )
-from baracuda_protocol.vision_windows import Convolution, LpPool, Windowed
+from baracuda_protocol.vision_windows import Convolution, Windowed
 
 
 def _shaped(request: Request, result: Tensor) -> Tensor:
@@ -50,9 +49,9 @@ def _affine_grid(request: AffineGrid) -> Any:
     return ops.cast(theta[..., 0] * x + theta[..., 1] * y + theta[..., 2], request.theta.dtype)
 
 
-def _padded(request: Windowed, value: float = 0) -> Operand:
+def _padded(request: Windowed) -> Operand:
     margins = [n for axis in reversed(request.axes()) for n in (axis.before, axis.after)]
-    return ops.pad(request.input, margins, value=value) if any(margins) else request.input
+    return ops.pad(request.input, margins) if any(margins) else request.input
 
 
 def _windows(request: Windowed, x: Operand) -> Tensor:
@@ -71,31 +70,6 @@ def _within(request: Windowed) -> list[int]:
 @compose.register
 def _unfold(request: Unfold) -> Any:
     return _shaped(request, _windows(request, _padded(request)).clone())
-
-
-def pooled_windows(request: LpPool) -> Tensor:
-    """Widened, and padded with a value whose power is 0."""
-    nothing = 0 if request.norm_type > 0 else math.inf
-    return _windows(request, widened(_padded(request, nothing)))
-
-
-@compose.register
-def _lp_pool(request: LpPool) -> Any:
-    windows, p, within = pooled_windows(request), request.norm_type, _within(request)
-    if math.isinf(p):
-        norms = (ops.amax if p > 0 else ops.amin)(abs(windows), within)
-    else:
-        norms = root(_scaled_to_whole_windows(request, ops.sum(windows**p, within)), p)
-    return ops.cast(norms, request.input.dtype)
-
-
-def _scaled_to_whole_windows(request: LpPool, totals: Tensor) -> Tensor:
-    for later, axis in enumerate(reversed(request.axes())):
-        if axis.after:
-            starts = totals.owner.submit(Arange(0, axis.windows * axis.stride, axis.stride))
-            inside = ops.minimum(axis.length - starts, axis.size)
-            totals = totals * axis.size / inside.reshape(-1, *[1] * later)
-    return totals
 
 
 @compose.register

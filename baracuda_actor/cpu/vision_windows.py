@@ -3,12 +3,33 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from baracuda_actor.cpu.arrays import widened
 from baracuda_actor.cpu.planes import mixed, mixing
 from baracuda_actor.cpu.twin import twin
+from baracuda_actor.staging import Array
 from baracuda_protocol import Fold
-from baracuda_protocol.vision_windows import Axis
+from baracuda_protocol.vision_windows import Axis, LpPool
+
+
+@twin.register
+def _lp_pool(request: LpPool) -> Any:
+    axes, p, x = request.axes(), request.norm_type, widened(request.input)
+    within = tuple(range(-len(axes), 0))
+
+    def windows(array: Array, padding: float) -> Array:
+        margins = [(0, 0)] * (array.ndim - len(axes)) + [(0, axis.after) for axis in axes]
+        padded = np.pad(array, margins, constant_values=padding)
+        every = sliding_window_view(padded, [axis.size for axis in axes], within)
+        return every[
+            ..., *(slice(None, None, axis.stride) for axis in axes), *[slice(None)] * len(axes)
+        ]
+
+    if np.isinf(p):
+        return windows(abs(x), 0).max(within) if p > 0 else windows(abs(x), np.inf).min(within)
+    inside = windows(np.ones(request.lengths()), 0).mean(within)
+    return (windows(x**p, 0).sum(within, np.float64) / inside) ** (1 / p)
 
 
 def _unfolding(axis: Axis) -> Any:

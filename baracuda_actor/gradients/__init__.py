@@ -15,6 +15,7 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     shape,
     vision,
     vision_planes,
+    vision_windows,
 )
 from baracuda_actor.gradients.functions import value_and_grad
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import baracuda_protocol as messages
-from baracuda_actor import ops
 from baracuda_actor.gradients.rules import Gradients, check_seeded, rule
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.vision_pools import (
@@ -64,17 +63,3 @@ def _grid_sample(request: messages.GridSample, grad: Tensor) -> Gradients:
         "input": _spread(grad, GridSampleInputBackward(**vars(request), grad=grad)),
         "grid": _spread(grad, GridSampleGridBackward(**vars(request), grad=grad)),
     }
-
-
-@rule(messages.Fold)
-def _fold(request: messages.Fold, grad: Tensor) -> Gradients:
-    return {"input": ops.unfold(grad, *_sliding(request))}
-
-
-@rule(messages.Unfold)
-def _unfold(request: messages.Unfold, grad: Tensor) -> Gradients:
-    return {"input": ops.fold(grad, request.lengths(), *_sliding(request))}
-
-
-def _sliding(request: messages.Fold | messages.Unfold) -> tuple[Any, ...]:
-    return request.kernel_size, request.dilation, request.padding, request.stride

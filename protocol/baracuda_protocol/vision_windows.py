@@ -10,7 +10,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import Int, IntOrInts
 from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Composite, message, shared_dtype
+from baracuda_protocol.request import Composite, Request, message, shared_dtype
 
 
 class Axis(NamedTuple):
@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         return (self.before + self.length + self.after - self.span) // self.stride + 1
 
 
-class Windowed(Composite):
+class Windowed(Request):
     """Its input has channels and then `rank` dimensions, and may have a batch before them."""
 
     family = "vision"
@@ -89,7 +89,7 @@ class Windowed(Composite):
 
 
 @message
-class Unfold(Windowed):
+class Unfold(Windowed, Composite):
     """Each window of `(N, C, H, W)` as a column of `(N, C * kernel_size[0] * kernel_size[1], L)`.
 
     With a `kernel_size` such as `(3,)`, the input is `(N, C, W)`. `N` may be left out.
@@ -161,7 +161,7 @@ class LpPool2d(LpPool):
 
 
 @message
-class Convolution(Windowed):
+class Convolution(Windowed, Composite):
     family = "blas"
     accepts: ClassVar[frozenset[str]] = FLOATS | COMPLEX
     input: Operand

@@ -4,6 +4,7 @@
 // `finish`es by storing. It may `shift` each plane's window by its own number of elements.
 #pragma once
 
+#include "folds.cuh"
 #include "pooling/skeleton.cuh"
 
 namespace pooling {
@@ -35,16 +36,58 @@ struct Summed : Action<T> {
     void finish(Real total, Index at, Index, Real) const { this->write(at, total); }
 };
 
-// For windows of one tap.
+// For windows of one tap. It moves bits.
 template <class T>
-struct Copied : Summed<T> {
-    template <class Index> Wide<T> start(Index) const { return -0.0f; }  // Adding it keeps the sign of a zero.
+struct Copied : Action<T> {
+    using Real = float;
+    template <class Index> using State = Pack<T, 1>;
+
+    template <class Index> Pack<T, 1> start(Index) const { return {}; }
+
+    template <class Index>
+    void take(Pack<T, 1>& value, Index origin, Index offset, Real, Index) const { value = load<T>(this->source, origin + offset); }
+
+    template <class Index>
+    void finish(Pack<T, 1> value, Index at, Index, Real) const { store(this->out, at, value); }
 };
 
 template <class T>
 struct Averaged : Summed<T> {
     template <class Index>
     void finish(Wide<T> total, Index at, Index, Wide<T> count) const { this->write(at, total / count); }
+};
+
+// The p-norm of a window, scaled to one of `whole` taps. `Small` is p if that is 1 to 4, and else 0.
+template <class T, int Small>
+struct Normed : Summed<T> {
+    using Real = Wide<T>;
+    double p, inverse, whole;
+
+    template <class Index>
+    void take(Real& total, Index origin, Index offset, Real, Index) const {
+        Real x = this->read(origin + offset), power = Small ? x : pow(x, Real(p));
+#pragma unroll
+        for (int i = 1; i < Small; i++) power *= x;
+        total += power;
+    }
+
+    template <class Index>
+    void finish(Real total, Index at, Index, Real count) const {
+        if (count != Real(whole)) total *= Real(whole) / count;
+        this->write(at, Small == 1 ? total : Small == 2 ? sqrt(total) : pow(total, Real(inverse)));
+    }
+};
+
+// The same for an infinite p. `Extreme` is a functor of folds.cuh.
+template <class T, class Extreme>
+struct Magnitudes : Summed<T> {
+    using Real = Wide<T>;
+
+    template <class Index> Real start(Index) const { return Extreme::template identity<Real>(); }
+    static Real combine(Real a, Real b) { return Extreme::combine(a, b); }
+
+    template <class Index>
+    void take(Real& peak, Index origin, Index offset, Real, Index) const { peak = combine(peak, fabs(this->read(origin + offset))); }
 };
 
 // Stores the first largest value or the last NaN, its place in its dense plane, or both.

@@ -18,6 +18,19 @@ struct Direct {
     Tap<Index, Real> tap(Index, Index i) const { return {i * Index(stride)}; }
 };
 
+struct Same : Direct {
+    template <class Index>
+    Span<Index> span(Index at) const { return {at, at + 1}; }
+};
+
+// The last window may hang over the end.
+struct Sliding : Direct {
+    int64 step, size, length;
+
+    template <class Index>
+    Span<Index> span(Index at) const { return {at * Index(step), min(at * Index(step) + Index(size), Index(length))}; }
+};
+
 // `count` windows that cover `length` evenly. With the two swapped, it gives the windows over a place.
 struct Even {
     int64 length;

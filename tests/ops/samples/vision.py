@@ -17,6 +17,7 @@ def signals(dtype="float32", fill=varied, layout="dense"):
 
 def shuffles():
     yield call(Input((2, 1, 1, 1, 2, 9, 2, 3), "uint8", layout="transposed"), 3)
+    yield call(Input((5, 12, 33, 35), "float16", layout="flipped"), 2)
     yield call(images(), 1)
     yield call(images(), 3).refused("4 channels")
     yield call(Input((4, 4)), 2).refused("not \\(..., C, H, W\\)")
@@ -110,6 +111,7 @@ def pools_1d():
 def pools_2d():
     yield call(images(fill=positive), -2, (4, 2), (3, 2), True)
     yield call(Input((4, 6, 9), layout="transposed"), -INF, (1, 2), (4, 3), True)
+    yield call(Input((3, 9, 40), fill=positive), 3, (5, 20), 7, True)
     yield call(images(), 2, 2, 0).refused("stride=0")
     yield call(Input((6, 9)), 2, 2).refused("must have 3 dimensions")
 

@@ -30,6 +30,7 @@ def averages(rank):
     if rank == 2:
         yield call(Input(SHAPES[2], layout="batches_swapped"), (None, 20))
         yield call(WIDE, (2, 2))
+        yield call(WIDE, 1)
         yield call(Input((0, 5, 6, 9)), 2)
         yield call(Input((2, 5, 0, 9)), 2).refused("not empty")
         yield call(Input(SHAPES[2]), (2, -1)).refused("negative")
