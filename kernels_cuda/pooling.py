@@ -68,7 +68,13 @@ def pool(
     shares = math.prod(lanes)
     struct = part("Pool", axes[0].struct, action.struct, len(sizes), depth, shares > 1, index)
     blocks = ceil_div(places, THREADS // shares)
-    builder.launch(HEADERS, struct, words, blocks=blocks, threads=THREADS)
+    resident = resident_blocks(source.dtype, index)
+    builder.launch(HEADERS, struct, words, blocks=blocks, threads=THREADS, resident=resident)
+
+
+def resident_blocks(dtype: DType, index: str) -> int:
+    """Left to itself, the compiler saves registers by making loads wait for each other."""
+    return 4 if dtype.itemsize <= 4 and index == "int32" else 2
 
 
 def _lanes(taps: Sequence[int], places: int) -> list[int]:

@@ -15,6 +15,7 @@ from kernels_cuda.geometry import ceil_div, index_type
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into, fill
 from kernels_cuda.plan import Buffer, Builder, planner
+from kernels_cuda.pooling import resident_blocks
 
 THREADS = 256
 THREADS_TO_FILL_DEVICE = 2**20
@@ -68,4 +69,5 @@ def _launch(
         [*words, builder.results[0].pointer],
         blocks=ceil_div(math.prod(sizes), THREADS),
         threads=THREADS,
+        resident=1 if request.mode == "bicubic" else resident_blocks(grid.dtype, index),
     )

@@ -22,9 +22,8 @@ def _lp_pool(request: LpPool) -> Any:
         margins = [(0, 0)] * (array.ndim - len(axes)) + [(0, axis.after) for axis in axes]
         padded = np.pad(array, margins, constant_values=padding)
         every = sliding_window_view(padded, [axis.size for axis in axes], within)
-        return every[
-            ..., *(slice(None, None, axis.stride) for axis in axes), *[slice(None)] * len(axes)
-        ]
+        steps = [*[1] * (array.ndim - len(axes)), *(axis.stride for axis in axes)]
+        return every[tuple(slice(None, None, step) for step in steps)]
 
     if np.isinf(p):
         return windows(abs(x), 0).max(within) if p > 0 else windows(abs(x), np.inf).min(within)

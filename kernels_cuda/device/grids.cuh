@@ -40,10 +40,11 @@ Coordinate<Real> cubic(Real x, bool is_near) {
     return {((a * x - 5 * a) * x + 8 * a) * x - 4 * a, (3 * a * x - 10 * a) * x + 8 * a};
 }
 
-// The pixels that a point reads along one dimension. One outside the image is -1.
+// The pixels that a point reads along one dimension. Pixel 0 stands in for one outside the image.
 template <int Count, class Real, class Index>
 struct Taps {
     Index pixels[Count];
+    bool is_inside[Count];
     Real weights[Count], slopes[Count];
 
     Taps(Real given, Index size, int padding, bool aligns) {
@@ -66,7 +67,8 @@ struct Taps {
                 weights[i] = Count == 1 ? 1 : i ? past : 1 - past;
                 slopes[i] = Count == 1 ? 0 : i ? point.slope : -point.slope;
             }
-            pixels[i] = pixel >= 0 && pixel <= length && Index(pixel) < size ? Index(pixel) : -1;
+            is_inside[i] = pixel >= 0 && pixel <= length && Index(pixel) < size;
+            pixels[i] = is_inside[i] ? Index(pixel) : 0;
         }
     }
 };
@@ -82,7 +84,7 @@ struct Params {
 template <class T, int Count, class Index>
 struct Point {
     using Real = Wide<T>;
-    static constexpr int batch = Count == 4 ? 2 : 4;
+    static constexpr int batch = Count == 4 ? 1 : 4;
     const Params& p;
     Site<4, Index> site;
     Taps<Count, Real, Index> x, y;
@@ -98,18 +100,22 @@ struct Point {
         return {convert<Real>(load<T>(p.grid.base, own.offset(p.grid.strides))[0]), size, int(p.padding), p.aligns != 0};
     }
 
-    Index offset(const Strided<4>& tensor, Index channel, Index row, Index column) const {
-        Site<4, Index> own = site;
-        own.at[1] = channel, own.at[2] = row, own.at[3] = column;
-        return own.offset(tensor.strides);
+    // The address of a channel's plane. Channels past the end give the last again, so that no branch
+    // parts the loads.
+    template <class Element>
+    int64 plane(const Strided<4>& tensor, Index channel) const {
+        Index offset = site.at[0] * Index(tensor.strides[0]) + min(channel, end - 1) * Index(tensor.strides[1]);
+        return tensor.base + int64(offset) * int64(sizeof(Element));
     }
 
-    Index value_offset(Index channel) const { return offset(p.values, channel, site.at[2], site.at[3]); }
-    Index pixel_offset(Index channel, int j, int i) const { return offset(p.image, channel, y.pixels[j], x.pixels[i]); }
-    bool is_inside(int j, int i) const { return y.pixels[j] >= 0 && x.pixels[i] >= 0; }
+    static Index within(const Strided<4>& tensor, Index row, Index column) {
+        return row * Index(tensor.strides[2]) + column * Index(tensor.strides[3]);
+    }
 
-    // Channels past the end read the last again, so that no branch parts the loads.
-    Real grad(Index channel) const { return convert<Real>(load<T>(p.values.base, value_offset(min(channel, end - 1)))[0]); }
+    Index own() const { return within(p.values, site.at[2], site.at[3]); }
+    Index pixel(int j, int i) const { return within(p.image, y.pixels[j], x.pixels[i]); }
+    bool is_inside(int j, int i) const { return y.is_inside[j] && x.is_inside[i]; }
+    Real grad(Index channel) const { return convert<Real>(load<T>(plane<T>(p.values, channel), own())[0]); }
 
     Real sum(Index channel, const Real (&down)[Count], const Real (&across)[Count]) const {
         Real total = 0;
@@ -118,8 +124,8 @@ struct Point {
             Real row = 0;
 #pragma unroll
             for (int i = 0; i < Count; i++) {
-                Index at = pixel_offset(min(channel, end - 1), j, i);
-                row += across[i] * (is_inside(j, i) ? convert<Real>(load<T>(p.image.base, at)[0]) : 0);
+                Real value = convert<Real>(load<T>(plane<T>(p.image, channel), pixel(j, i))[0]);
+                row += across[i] * (is_inside(j, i) ? value : 0);
             }
             total += down[j] * row;
         }
@@ -137,7 +143,7 @@ struct Sample {
                 results[k][0] = convert<T>(point.sum(channel + k, point.y.weights, point.x.weights));
 #pragma unroll
             for (int k = 0; k < point.batch; k++)
-                if (channel + k < point.end) store(point.p.values.base, point.value_offset(channel + k), results[k]);
+                if (channel + k < point.end) store(point.template plane<T>(point.p.values, channel + k), point.own(), results[k]);
         }
     }
 };
@@ -150,7 +156,7 @@ struct ToInput {
         for (int tap = 0; tap < Count * Count; tap++) {
             int j = tap / Count, i = tap % Count;
             if (!point.is_inside(j, i)) continue;
-            Wide<T>* sum = (Wide<T>*)point.p.image.base + point.pixel_offset(channel, j, i);
+            Wide<T>* sum = (Wide<T>*)point.template plane<Wide<T>>(point.p.image, channel) + point.pixel(j, i);
             __builtin_assume(__isGlobal(sum));
             atomicAdd(sum, grad * point.y.weights[j] * point.x.weights[i]);
         }

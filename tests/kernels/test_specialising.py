@@ -24,7 +24,8 @@ LIBRARY_FAMILIES = ("blas", "solver", "fft", "attention")
 POINTWISE = ("gelu", "add", "where", "cast")
 """They stand for the rest, which share their planner."""
 COMPOSED_FAMILIES = ("loss", "vision")
-"""Their kernels are those of other ops."""
+"""Their kernels are those of other ops, or are planned as these are."""
+PLANES = ("adaptive_max_pool2d", "lp_pool2d", "interpolate", "grid_sample")
 
 
 def is_tried(name):
@@ -32,7 +33,7 @@ def is_tried(name):
     if message is None or issubclass(message, View):
         return False
     if message.family in LIBRARY_FAMILIES + COMPOSED_FAMILIES:
-        return False
+        return name in PLANES
     return name in POINTWISE or not issubclass(message, Pointwise)
 
 

@@ -41,6 +41,8 @@ def averages(rank):
 def peaks(rank):
     yield call(Input(SHAPES[rank], fill=small, layout="transposed"), SIZES[rank], True)
     yield call(Input(SHAPES[rank][-rank:]), 2).refused("must have channels")
+    if rank == 1:  # The product of the two sizes needs 64 bits.
+        yield call(Input((1, 46_349)), 46_351, True)
     if rank == 2:
         yield call(Input((2, 6, 9), fill=small), (13, None), return_indices=True)
         yield call(WIDE, (2, 1), True)
