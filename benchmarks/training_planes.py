@@ -1,13 +1,14 @@
 """Rows for the ops that pool, resize, sample and rearrange images, each with its backward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from baracuda_actor import ops
-from baracuda_protocol import Backward
+from benchmarks.backwards import both_ways
 from benchmarks.case import BOTH, Case, Inputs, normal
 
 SIGNALS, IMAGES, VOLUMES = (64, 256, 4096), (64, 256, 64, 64), (16, 64, 16, 64, 64)
@@ -19,53 +20,33 @@ def _joined(*results: torch.Tensor) -> torch.Tensor:
     return torch.cat([one.flatten().float().asinh() for one in results])
 
 
-def both_ways(
+def _in_float32(peer: Callable[..., Any]) -> Callable[..., Any]:
+    """In halves PyTorch rounds coordinates and sums, and in float64 it would pick other pixels."""
+    return lambda *tensors: peer(*(one.to(torch.float32, copy=True) for one in tensors))
+
+
+def rows(
     op: str,
-    note: str,
+    what: str,
     inputs: Inputs,
-    *args: Any,
-    wrt: Sequence[str] = ("input",),
-    keywords: Sequence[str] = (),
-    **options: Any,
+    *options: Any,
+    variables: int = 1,
+    spelled: Callable[[Any], Any] = lambda function: function,
 ) -> list[Case]:
-    """The first tensors are the fields in `wrt`, and any others are passed as `keywords`."""
-
-    def call(function: Callable[..., Any], *tensors: Any) -> Any:
-        named = dict(zip(keywords, tensors[len(wrt) :], strict=True))
-        return function(*tensors[: len(wrt)], *args, **named, **options)
-
-    def ours(*tensors: Any) -> Any:
-        return call(getattr(ops, op), *tensors)
-
-    def peer(*tensors: torch.Tensor) -> Any:
-        return call(getattr(F, op), *tensors)
-
-    def with_grad(dtype: torch.dtype) -> list[torch.Tensor]:
-        tensors = inputs(dtype)
-        return [torch.randn_like(peer(*tensors)), *tensors]
-
-    def our_backward(grad: Any, *tensors: Any) -> Any:
-        return grad.owner.submit(Backward(call(getattr(ops, op).message, *tensors), grad, wrt=wrt))
-
-    def peer_backward(grad: torch.Tensor, *tensors: torch.Tensor) -> Any:
-        """The graph is made once, and kept for as long as the gradient is."""
-        if "graph" not in vars(grad):
-            leaves = [one.detach().requires_grad_() for one in tensors[: len(wrt)]]
-            vars(grad)["graph"] = peer(*leaves, *tensors[len(wrt) :]), leaves
-        return torch.autograd.grad(*vars(grad)["graph"], grad, retain_graph=True)
-
-    def row(name: str, inputs: Inputs, ours: Any, peer: Any) -> Case:
-        def reference(*tensors: torch.Tensor) -> Any:
-            """In halves PyTorch rounds coordinates and partial sums."""
-            return peer(*(one.to(torch.float32, copy=True) for one in tensors))
-
-        more = {"invariant": _joined, "reference": reference}
-        return Case(name, inputs, ours, peer, BOTH, speedup=0.9, compiles=False, **more)
-
+    ours, peer = spelled(getattr(ops, op)), spelled(getattr(F, op))
+    ours.message = spelled(getattr(ops, op).message)
+    more: dict[str, Any] = {"dtypes": BOTH, "variables": variables, "checked": _in_float32}
     return [
-        row(f"`{op}`, {note}", inputs, ours, peer),
-        row(f"`{op}` backward, {note}", with_grad, our_backward, peer_backward),
+        x._replace(invariant=_joined) for x in both_ways(what, ours, peer, inputs, *options, **more)
     ]
+
+
+def _samples_second(function: Any) -> Any:
+    @wraps(function, updated=())
+    def call(x: Any, samples: Any, *options: Any) -> Any:
+        return function(x, *options, _random_samples=samples)
+
+    return call
 
 
 def fractional(shape: tuple[int, ...], size: int, counts: tuple[int, ...]) -> list[Case]:
@@ -73,8 +54,8 @@ def fractional(shape: tuple[int, ...], size: int, counts: tuple[int, ...]) -> li
         samples = torch.rand(*shape[:2], len(counts), dtype=dtype, device="cuda")
         return [*normal(shape)(dtype), samples]
 
-    op, note = f"fractional_max_pool{len(counts)}d", f"{shape[-1]} to {counts[-1]} by {size}"
-    return both_ways(op, note, inputs, size, counts, keywords=["_random_samples"])
+    op, what = f"fractional_max_pool{len(counts)}d", f"{shape[-1]} to {counts[-1]} by {size}"
+    return rows(op, what, inputs, size, counts, spelled=_samples_second)
 
 
 def warped(dtype: torch.dtype) -> list[torch.Tensor]:
@@ -84,8 +65,9 @@ def warped(dtype: torch.dtype) -> list[torch.Tensor]:
 
 
 def sampling(mode: str, padding_mode: str) -> list[Case]:
-    note, wrt = f"{mode}, {padding_mode}", ["input", "grid"]
-    return both_ways("grid_sample", note, warped, mode, padding_mode, False, wrt=wrt)
+    return rows(
+        "grid_sample", f"{mode}, {padding_mode}", warped, mode, padding_mode, False, variables=2
+    )
 
 
 ADAPTIVE = [
@@ -97,30 +79,28 @@ ADAPTIVE = [
 ]
 PAIRS = [
     *(
-        both_ways(f"adaptive_{kind}_pool{rank}", note, normal(shape), size)
+        rows(f"adaptive_{kind}_pool{rank}", note, normal(shape), size)
         for kind in ("avg", "max")
         for rank, note, shape, size in ADAPTIVE
     ),
     fractional(IMAGES, 2, (45, 45)),
     fractional(VOLUMES, 2, (8, 32, 32)),
-    both_ways("lp_pool1d", "by 4", normal(SIGNALS), 2, 4),
-    both_ways("lp_pool2d", "by 2", normal(IMAGES), 2, 2),
-    both_ways("lp_pool2d", "by 3 with a stride of 2", normal(ODD), 4, 3, 2),
+    rows("lp_pool1d", "by 4", normal(SIGNALS), 2, 4),
+    rows("lp_pool2d", "by 2", normal(IMAGES), 2, 2),
+    rows("lp_pool2d", "by 3 with a stride of 2", normal(ODD), 4, 3, 2),
     *(
-        both_ways("interpolate", f"{mode}, {note}", normal(shape), size, mode=mode)
+        rows("interpolate", f"{mode}, {note}", normal(shape), size, None, mode)
         for mode in ("nearest", "bilinear")
         for note, shape, size in [("32 to 64", SMALL, 64), ("192 to 129", FEATURES, 129)]
     ),
     sampling("bilinear", "zeros"),
     sampling("nearest", "border"),
     sampling("bicubic", "reflection"),
-    both_ways(
-        "affine_grid", "512 by 512", normal((64, 2, 3)), (64, 3, 512, 512), False, wrt=["theta"]
-    ),
-    both_ways("pixel_shuffle", "by 2", normal(IMAGES), 2),
-    both_ways("pixel_unshuffle", "by 2", normal(IMAGES), 2),
-    both_ways("unfold", "3 by 3", normal((16, 128, 57, 57)), 3, padding=1),
-    both_ways("unfold", "patches of 16", normal((256, 3, 224, 224)), 16, stride=16),
-    both_ways("fold", "3 by 3", normal((16, 128 * 9, 57 * 57)), 57, 3, padding=1),
+    rows("affine_grid", "512 by 512", normal((64, 2, 3)), (64, 3, 512, 512), False),
+    rows("pixel_shuffle", "by 2", normal(IMAGES), 2),
+    rows("pixel_unshuffle", "by 2", normal(IMAGES), 2),
+    rows("unfold", "3 by 3", normal((16, 128, 57, 57)), 3, 1, 1),
+    rows("unfold", "patches of 16", normal((256, 3, 224, 224)), 16, 1, 0, 16),
+    rows("fold", "3 by 3", normal((16, 128 * 9, 57 * 57)), 57, 3, 1, 1),
 ]
 CASES = [case for pair in PAIRS for case in pair]

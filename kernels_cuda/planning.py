@@ -6,6 +6,7 @@ from baracuda_protocol import Request
 from baracuda_protocol.layout import Layout
 from kernels_cuda import (  # noqa: F401 - importing a family registers its planners
     attention,
+    attention_backward,
     attention_cache,
     attention_positions,
     blas,
@@ -18,11 +19,16 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     fused,
     gguf,
     index,
+    index_backward,
     index_scatter,
     index_segments,
+    loss_ctc,
+    loss_entropy,
+    loss_margins,
     matvec,
     moe,
     norm,
+    norm_backward,
     random,
     random_tokens,
     reduce,
@@ -37,7 +43,9 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     status,
     vision_grids,
     vision_pools,
+    vision_regions,
     vision_resizing,
+    vision_suppression,
     vision_windows,
 )
 from kernels_cuda.plan import Builder, Plan, planner

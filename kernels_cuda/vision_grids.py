@@ -3,13 +3,7 @@
 import math
 
 from baracuda_protocol import GridSample, dtypes
-from baracuda_protocol.vision_sampling import (
-    PADDING_MODES,
-    TAPS,
-    GridSampleGridBackward,
-    GridSampleInputBackward,
-    Sampling,
-)
+from baracuda_protocol.vision_sampling import PADDING_MODES, TAPS, GridSampleBackward, Sampling
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import ceil_div, index_type
 from kernels_cuda.kernel import template
@@ -25,48 +19,50 @@ MIN_RUN = 8
 
 @planner.register
 def _sample(request: GridSample, builder: Builder) -> None:
-    image, (out,) = builder.tensor(request.input), builder.results
-    _launch(request, builder, "Sample", image, out, _run_of(request))
+    _launch(request, builder, "grids::Sample", builder.results[0])
 
 
 @planner.register
-def _to_input(request: GridSampleInputBackward, builder: Builder) -> None:
-    (out,), wide = builder.results, dtypes.widened(request.input.dtype)
-    sums = out if out.dtype == wide else builder.scratch(out.layout.shape, wide)
-    fill(builder, sums, 0)
-    _launch(request, builder, "ToInput", sums, builder.tensor(request.grad), _run_of(request))
-    if sums is not out:
-        copy_into(builder, out, sums)
-
-
-@planner.register
-def _to_grid(request: GridSampleGridBackward, builder: Builder) -> None:
-    image, grad = builder.tensor(request.input), builder.tensor(request.grad)
-    if request.mode == "nearest" or not grad.layout.size:
-        fill(builder, builder.results[0], 0)
-    else:
-        _launch(request, builder, "ToGrid", image, grad, image.layout.shape[1])
-
-
-def _run_of(request: Sampling) -> int:
-    """The channels that one thread takes."""
-    return MIN_RUN * max(request.sampled().size // (THREADS_TO_FILL_DEVICE * MIN_RUN), 1)
+def _backward(request: GridSampleBackward, builder: Builder) -> None:
+    outs, grad = dict(zip(request.wrt, builder.results, strict=True)), builder.tensor(request.grad)
+    by_input, by_grid, wide = outs.get("input"), outs.get("grid"), dtypes.widened(grad.dtype)
+    if by_grid and (request.mode == "nearest" or not grad.layout.size):
+        fill(builder, by_grid, 0)
+        by_grid = None
+    sums = (
+        builder.scratch(request.input.shape, wide) if by_input and grad.dtype != wide else by_input
+    )
+    if sums:
+        fill(builder, sums, 0)
+    if sums or by_grid:
+        task = template("grids::Gradients", bool(sums), bool(by_grid))
+        _launch(request, builder, task, grad, sums, by_grid)
+    if by_input and sums and sums is not by_input:
+        copy_into(builder, by_input, sums)
 
 
 def _launch(
-    request: Sampling, builder: Builder, task: str, image: Buffer, values: Buffer, run: int
+    request: Sampling,
+    builder: Builder,
+    task: str,
+    values: Buffer,
+    sums: Buffer | None = None,
+    by_grid: Buffer | None = None,
 ) -> None:
-    grid, (count, channels, *lengths) = builder.tensor(request.grid), image.layout.shape
-    sizes = count, ceil_div(channels, run), *grid.layout.shape[1:3]
-    words: list[Word] = [math.prod(sizes), min(run, channels), channels, *lengths]
-    words += [PADDING_MODES.index(request.padding_mode), int(bool(request.align_corners)), *sizes]
-    for one in (image, grid, values):
+    image, grid = builder.tensor(request.input), builder.tensor(request.grid)
+    count, channels, *lengths = image.layout.shape
+    run = MIN_RUN * max(values.layout.size // (THREADS_TO_FILL_DEVICE * MIN_RUN), 1)
+    sizes = count, 1 if by_grid else ceil_div(channels, run), *grid.layout.shape[1:3]
+    words: list[Word] = [math.prod(sizes), channels if by_grid else min(run, channels), channels]
+    words += [*lengths, PADDING_MODES.index(request.padding_mode), int(bool(request.align_corners))]
+    words += sizes
+    for one in (image, grid, values, sums or image):
         words += [one.pointer, *one.layout.strides]
     index = index_type(image.layout, grid.layout, values.layout)
     builder.launch(
         ["grids.cuh"],
-        template("grids::Points", f"grids::{task}", grid.dtype, TAPS[request.mode], index),
-        [*words, builder.results[0].pointer],
+        template("grids::Points", task, grid.dtype, TAPS[request.mode], index),
+        [*words, by_grid.pointer if by_grid else 0],
         blocks=ceil_div(math.prod(sizes), THREADS),
         threads=THREADS,
         resident=1 if request.mode == "bicubic" else resident_blocks(grid.dtype, index),

@@ -9,17 +9,19 @@ from baracuda_actor.composites.loss import reduced, weighted, wide
 from baracuda_actor.spelling import op
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import (
-    Arange,
     CrossEntropy,
     MultilabelMarginLoss,
     MultiMarginLoss,
     NllLoss,
     Operand,
-    Zeros,
 )
-from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood
+from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood, Margins
+from baracuda_protocol.loss_entropy import IndexCrossEntropy
+from baracuda_protocol.loss_margins import MarginTerms
 
 _gather = op(GatherTargets)
+_margin_terms = op(MarginTerms)
+_of_indices = op(IndexCrossEntropy)
 
 
 def _column(request: ClassLoss) -> Tensor:
@@ -28,13 +30,10 @@ def _column(request: ClassLoss) -> Tensor:
     return ops.unsqueeze(ops.cast(targets, "int64"), request.class_dim())
 
 
-def by_class(request: ClassLoss, vector: Operand) -> Tensor:
-    """Lined up with the input."""
-    return ops.reshape(vector, (request.classes(), *[1] * (request.input.ndim - 2)))
-
-
 def class_weights(request: Likelihood) -> Tensor | None:
-    return None if request.weight is None else by_class(request, request.weight)
+    """Lined up with the input."""
+    shape = (request.classes(), *[1] * (request.input.ndim - 2))
+    return None if request.weight is None else ops.reshape(request.weight, shape)
 
 
 def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
@@ -42,47 +41,22 @@ def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
     return wide(request, _gather(spread, request.class_dim(), targets))
 
 
-class Targets:
-    """Those that are ignored stand for class 0 until `total` leaves them out."""
-
-    def __init__(self, request: Likelihood) -> None:
-        self._request = request
-        self.is_kept = _column(request) != request.ignore_index
-        self.classes = ops.where(self.is_kept, _column(request), 0)
-        weight = class_weights(request)
-        self.weights = None if weight is None else _picked(request, weight, self.classes)
-
-    def shares(self) -> Tensor:
-        """What each counts for in a mean."""
-        return weighted(self._request, wide(self._request, self.is_kept), self.weights)
-
-    def total(self, terms: Tensor) -> Tensor:
-        kept = ops.squeeze(ops.where(self.is_kept, terms, 0), self._request.class_dim())
-        return reduced(self._request, kept, self.shares())
-
-
 @compose.register
 def _nll_loss(request: NllLoss) -> Any:
-    targets = Targets(request)
-    terms = -_picked(request, request.input, targets.classes)
-    return targets.total(weighted(request, terms, targets.weights))
+    """Targets that are ignored stand for class 0 until their terms are left out."""
+    is_kept = _column(request) != request.ignore_index
+    classes, weight = ops.where(is_kept, _column(request), 0), class_weights(request)
+    weights = None if weight is None else _picked(request, weight, classes)
+    terms = weighted(request, -_picked(request, request.input, classes), weights)
+    kept = ops.squeeze(ops.where(is_kept, terms, 0), request.class_dim())
+    return reduced(request, kept, weighted(request, wide(request, is_kept), weights))
 
 
 @compose.register
 def _cross_entropy(request: CrossEntropy) -> Any:
     if request.is_soft():
         return _soft_cross_entropy(request)
-    x, dim, targets = wide(request, request.input), request.class_dim(), Targets(request)
-    own = _picked(request, request.input, targets.classes)
-    # Measured from the target's logit, large logits cancel before anything is rounded.
-    origin = ops.where(ops.isfinite(own), own, 0)
-    total = ops.logsumexp(x - origin, dim, keepdim=True)
-    total = ops.where(ops.isfinite(total), total, math.nan)  # As `log_softmax` has it.
-    terms = weighted(request, origin - own + total, targets.weights)
-    if smoothing := request.label_smoothing:
-        every = weighted(request, origin - x + total, class_weights(request))
-        terms = terms * (1 - smoothing) + ops.mean(every, dim, keepdim=True) * smoothing
-    return targets.total(terms)
+    return _of_indices(**IndexCrossEntropy.fields_of(request))
 
 
 def smoothed(request: CrossEntropy, chances: Operand) -> Tensor:
@@ -97,29 +71,20 @@ def _soft_cross_entropy(request: CrossEntropy) -> Tensor:
     return reduced(request, ops.sum(terms, dim))
 
 
+def _as_rows(request: Margins, tensor: Operand) -> Tensor:
+    return ops.reshape(tensor, (math.prod(request.samples_shape()), request.classes()))
+
+
 @compose.register
 def _multi_margin_loss(request: MultiMarginLoss) -> Any:
-    x, targets = wide(request, request.input), _column(request)
-    excess = request.margin - _picked(request, request.input, targets) + x
-    is_rival = x.owner.submit(Arange(0, request.classes())) != targets
-    excess = ops.where(is_rival & (excess > 0), excess, 0)
-    terms = ops.mean(excess if request.p == 1 else ops.square(excess), -1, keepdim=True)
+    x, targets = _as_rows(request, request.input), ops.reshape(request.target, -1)
+    terms = _margin_terms(x, targets, request.margin, request.p == 2)
     if request.weight is not None:
-        terms = terms * _picked(request, request.weight, targets)
-    return reduced(request, ops.reshape(terms, request.target.shape))
+        terms = terms * _picked(request, request.weight, _column(request)).reshape(terms.shape)
+    return reduced(request, terms.reshape(request.target.shape))
 
 
 @compose.register
 def _multilabel_margin_loss(request: MultilabelMarginLoss) -> Any:
-    """With the rivals sorted, a label's sum is over a prefix, and no pair is ever formed."""
-    x, target, classes = wide(request, request.input), request.target, request.classes()
-    own = _picked(request, request.input, ops.where(ops.eq(target, -1), 0, target))
-    is_listed = ops.cumsum(ops.lt(target, 0), -1) == 0
-    blank = x.owner.submit(Zeros((*x.shape[:-1], classes + 1), dtype="bool"))
-    is_label = ops.scatter(blank, -1, ops.where(is_listed, target, classes), True)[..., :-1]
-    # As in PyTorch, a pair with a NaN counts for nothing.
-    rivals = ops.sort(ops.where(is_label | ops.isnan(x), math.inf, -x)).values
-    limits = ops.where(is_listed & ~ops.isnan(own), 1 - own, -math.inf)
-    counts = ops.searchsorted(rivals, limits)
-    prefixes = ops.gather(ops.cumsum(rivals, -1), -1, ops.maximum(counts - 1, 0))
-    return reduced(request, ops.mean(ops.where(counts > 0, counts * limits - prefixes, 0), -1))
+    terms = _margin_terms(_as_rows(request, request.input), _as_rows(request, request.target))
+    return reduced(request, terms.reshape(request.samples_shape()))

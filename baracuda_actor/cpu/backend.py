@@ -21,8 +21,12 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     gguf,
     index,
     index_scatter,
+    loss_ctc,
+    loss_entropy,
+    loss_margins,
     moe,
     norm,
+    norm_backward,
     quant,
     random,
     reduce,
@@ -37,7 +41,9 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     sparsemax,
     vision_grids,
     vision_pools,
+    vision_regions,
     vision_resizing,
+    vision_suppression,
     vision_windows,
 )
 from baracuda_actor.cpu.arrays import values

@@ -10,12 +10,7 @@ from baracuda_actor.cpu.arrays import widened
 from baracuda_actor.cpu.planes import summed_at
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
-from baracuda_protocol.vision_sampling import (
-    GridSample,
-    GridSampleGridBackward,
-    GridSampleInputBackward,
-    Sampling,
-)
+from baracuda_protocol.vision_sampling import GridSample, GridSampleBackward, Sampling
 
 _A = -0.75
 _NEAR = np.array([_A + 2, -_A - 3, 0, 1])
@@ -90,8 +85,7 @@ def _sample(request: GridSample) -> Any:
     return np.reshape(total, request.sampled().shape)
 
 
-@twin.register
-def _to_input(request: GridSampleInputBackward) -> Any:
+def _to_input(request: GridSampleBackward) -> Any:
     grad, (count, channels, height, width) = _flat(widened(request.grad)), request.input.shape
     rows, room = (count * channels, grad.shape[-1]), height * width + 1
     total = np.zeros(count * channels * room)
@@ -101,8 +95,7 @@ def _to_input(request: GridSampleInputBackward) -> Any:
     return total.reshape(-1, room)[:, :-1].reshape(request.input.shape)
 
 
-@twin.register
-def _to_grid(request: GridSampleGridBackward) -> Any:
+def _to_grid(request: GridSampleBackward) -> Any:
     if request.mode == "nearest" or not request.grad.layout.size:
         return 0
     grad, by_x, by_y = _flat(widened(request.grad)), 0, 0
@@ -110,3 +103,9 @@ def _to_grid(request: GridSampleGridBackward) -> Any:
         total = (grad * pixels).sum(1, keepdims=True)
         by_x, by_y = by_x + total * x.slope * y.weight, by_y + total * x.weight * y.slope
     return np.stack([by_x, by_y], -1).reshape(request.grid.shape)
+
+
+@twin.register
+def _backward(request: GridSampleBackward) -> Any:
+    found = [(_to_input if name == "input" else _to_grid)(request) for name in request.wrt]
+    return found if len(found) > 1 else found[0]

@@ -8,6 +8,7 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     elementwise,
     index,
     loss,
+    loss_ctc,
     norm,
     quant,
     reduce,
@@ -15,6 +16,7 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     shape,
     vision,
     vision_planes,
+    vision_regions,
     vision_windows,
 )
 from baracuda_actor.gradients.functions import value_and_grad

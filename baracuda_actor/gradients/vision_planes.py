@@ -3,7 +3,7 @@
 from typing import Any
 
 import baracuda_protocol as messages
-from baracuda_actor.gradients.rules import Gradients, check_seeded, rule
+from baracuda_actor.gradients.rules import Gradients, check_seeded, rule, selective_rule
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.vision_pools import (
     AdaptiveAvgPool,
@@ -13,11 +13,7 @@ from baracuda_protocol.vision_pools import (
     FractionalMaxPool,
     FractionalMaxPoolBackward,
 )
-from baracuda_protocol.vision_sampling import (
-    GridSampleGridBackward,
-    GridSampleInputBackward,
-    InterpolateBackward,
-)
+from baracuda_protocol.vision_sampling import GridSampleBackward, InterpolateBackward
 
 
 def _spread(grad: Tensor, backward: messages.Request) -> Any:
@@ -57,9 +53,7 @@ def _interpolate(request: messages.Interpolate, grad: Tensor) -> Gradients:
     return {"input": _spread(grad, InterpolateBackward(*fields))}
 
 
-@rule(messages.GridSample)
-def _grid_sample(request: messages.GridSample, grad: Tensor) -> Gradients:
-    return {
-        "input": _spread(grad, GridSampleInputBackward(**vars(request), grad=grad)),
-        "grid": _spread(grad, GridSampleGridBackward(**vars(request), grad=grad)),
-    }
+@selective_rule(messages.GridSample)
+def _grid_sample(request: messages.GridSample, grad: Tensor, wrt: tuple[str, ...]) -> Gradients:
+    found = grad.owner.submit(GridSampleBackward(**vars(request), grad=grad, wrt=wrt))
+    return dict(zip(wrt, found, strict=True))

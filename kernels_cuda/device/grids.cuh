@@ -77,7 +77,8 @@ struct Params {
     int64 points, run, channels, height, width, padding, aligns;
     int64 sizes[4];  // Images, runs of channels, and the grid's rows and columns.
     Strided<4> image, grid, values;  // `values` has the shape of the op's result.
-    int64 out;
+    Strided<4> sums;  // The image's gradient, in the type that it is computed in. It starts as zeros.
+    int64 by_grid;
 };
 
 // One thread's point, in the channels from `first` up to `end`.
@@ -113,7 +114,7 @@ struct Point {
     }
 
     Index own() const { return within(p.values, site.at[2], site.at[3]); }
-    Index pixel(int j, int i) const { return within(p.image, y.pixels[j], x.pixels[i]); }
+    Index pixel(const Strided<4>& tensor, int j, int i) const { return within(tensor, y.pixels[j], x.pixels[i]); }
     bool is_inside(int j, int i) const { return y.is_inside[j] && x.is_inside[i]; }
     Real grad(Index channel) const { return convert<Real>(load<T>(plane<T>(p.values, channel), own())[0]); }
 
@@ -124,12 +125,22 @@ struct Point {
             Real row = 0;
 #pragma unroll
             for (int i = 0; i < Count; i++) {
-                Real value = convert<Real>(load<T>(plane<T>(p.image, channel), pixel(j, i))[0]);
+                Real value = convert<Real>(load<T>(plane<T>(p.image, channel), pixel(p.image, j, i))[0]);
                 row += across[i] * (is_inside(j, i) ? value : 0);
             }
             total += down[j] * row;
         }
         return total;
+    }
+
+    void spread(Index channel, Real grad) const {
+#pragma unroll
+        for (int tap = 0; tap < Count * Count; tap++) {
+            int j = tap / Count, i = tap % Count;
+            Real* total = (Real*)plane<Real>(p.sums, channel) + pixel(p.sums, j, i);
+            __builtin_assume(__isGlobal(total));
+            if (is_inside(j, i)) atomicAdd(total, grad * y.weights[j] * x.weights[i]);
+        }
     }
 };
 
@@ -148,48 +159,29 @@ struct Sample {
     }
 };
 
-// Its `image` holds sums, in the type that they are computed in, and starts as zeros.
-struct ToInput {
-    template <class T, int Count, class Index>
-    static void add(const Point<T, Count, Index>& point, Index channel, Wide<T> grad) {
-#pragma unroll
-        for (int tap = 0; tap < Count * Count; tap++) {
-            int j = tap / Count, i = tap % Count;
-            if (!point.is_inside(j, i)) continue;
-            Wide<T>* sum = (Wide<T>*)point.template plane<Wide<T>>(point.p.image, channel) + point.pixel(j, i);
-            __builtin_assume(__isGlobal(sum));
-            atomicAdd(sum, grad * point.y.weights[j] * point.x.weights[i]);
-        }
-    }
-
-    template <class T, int Count, class Index>
-    static void apply(const Point<T, Count, Index>& point, Index) {
-        for (Index channel = point.first; channel < point.end; channel += point.batch) {
-            Wide<T> grads[Point<T, Count, Index>::batch];
-#pragma unroll
-            for (int k = 0; k < point.batch; k++) grads[k] = point.grad(channel + k);
-#pragma unroll
-            for (int k = 0; k < point.batch; k++)
-                if (channel + k < point.end) add(point, channel + k, grads[k]);
-        }
-    }
-};
-
-// Its run is all the channels.
-struct ToGrid {
+// For the grid's, a run is all the channels. A batch's loads come before its atomics, which they
+// could not pass.
+template <bool ToInput, bool ToGrid>
+struct Gradients {
     template <class T, int Count, class Index>
     static void apply(const Point<T, Count, Index>& point, Index place) {
         Wide<T> by_x = 0, by_y = 0;
         for (Index channel = point.first; channel < point.end; channel += point.batch) {
+            Wide<T> grads[Point<T, Count, Index>::batch];
 #pragma unroll
             for (int k = 0; k < point.batch; k++) {
-                Wide<T> grad = point.grad(channel + k);
-                Wide<T> across = grad * point.sum(channel + k, point.y.weights, point.x.slopes);
-                Wide<T> down = grad * point.sum(channel + k, point.y.slopes, point.x.weights);
-                if (channel + k < point.end) by_x += across, by_y += down;
+                grads[k] = point.grad(channel + k);
+                if constexpr (ToGrid) {
+                    Wide<T> across = grads[k] * point.sum(channel + k, point.y.weights, point.x.slopes);
+                    Wide<T> down = grads[k] * point.sum(channel + k, point.y.slopes, point.x.weights);
+                    if (channel + k < point.end) by_x += across, by_y += down;
+                }
             }
+#pragma unroll
+            for (int k = 0; k < point.batch; k++)
+                if (ToInput && channel + k < point.end) point.spread(channel + k, grads[k]);
         }
-        store(point.p.out, 2 * place, Pack<T, 2>{convert<T>(by_x), convert<T>(by_y)});
+        if constexpr (ToGrid) store(point.p.by_grid, 2 * place, Pack<T, 2>{convert<T>(by_x), convert<T>(by_y)});
     }
 };
 

@@ -42,10 +42,12 @@ from baracuda_protocol.layout import Layout
 from baracuda_protocol.loss_classes import (
     CrossEntropy, MultiMarginLoss, MultilabelMarginLoss, NllLoss,
 )
+from baracuda_protocol.loss_ctc import CtcLoss
 from baracuda_protocol.loss_elements import (
     BinaryCrossEntropy, BinaryCrossEntropyWithLogits, GaussianNllLoss, HingeEmbeddingLoss,
     HuberLoss, KlDiv, L1Loss, MseLoss, MultilabelSoftMarginLoss, PoissonNllLoss, SmoothL1Loss,
 )
+from baracuda_protocol.loss_entropy import LinearCrossEntropy
 from baracuda_protocol.loss_pairs import CosineEmbeddingLoss, MarginRankingLoss, TripletMarginLoss
 from baracuda_protocol.moe import MoeLinear
 from baracuda_protocol.norm import GroupNorm, LayerNorm, LogSoftmax, Normalize, RmsNorm, Softmax
@@ -85,6 +87,8 @@ from baracuda_protocol.vision_pools import (
     AdaptiveMaxPool3d, FractionalMaxPool2d, FractionalMaxPool3d,
 )
 from baracuda_protocol.vision_sampling import GridSample, Interpolate
+from baracuda_protocol.vision_regions import RoiAlign, RoiPool
+from baracuda_protocol.vision_suppression import Nms
 from baracuda_protocol.vision_windows import Conv1d, Conv2d, LpPool1d, LpPool2d, Unfold
 
 __all__ = [
@@ -97,7 +101,7 @@ __all__ = [
     "BitwiseLeftShift", "BitwiseNot", "BitwiseOr", "BitwiseRightShift", "BitwiseXor", "BroadcastTo",
     "Cast", "Cat", "Cbrt", "Ceil", "Cholesky", "CholeskySolve", "Clamp", "Clone", "Complex", "Conj",
     "Contiguous", "Conv1d", "Conv2d", "Copy", "Copysign", "Cos", "Cosh", "CosineEmbeddingLoss",
-    "CountNonzero", "CrossEntropy", "Cube", "Cummax", "Cummin", "Cumprod", "Cumsum",
+    "CountNonzero", "CrossEntropy", "CtcLoss", "Cube", "Cummax", "Cummin", "Cumprod", "Cumsum",
     "DecodeAttention", "Dequantize", "DiagEmbed", "Diagonal", "Div", "Dot", "Dropout",
     "DynamicQuantize", "Eig", "Eigh", "Eigvalsh", "Elu", "Embedding", "EmbeddingBag", "Empty", "Eq",
     "Erf", "Erfc", "Exp", "Exp2", "Expm1", "Eye", "FakeQuantize", "Fft", "Fft2", "Fftn", "Fftshift",
@@ -111,15 +115,18 @@ __all__ = [
     "InstanceNorm", "Int", "Interpolate",
     "Inv", "Irfft", "Irfft2", "Irfftn", "Isfinite", "Isinf", "Isnan",
     "KlDiv", "KvCacheAppend", "L1Loss", "LayerNorm", "Layout", "Le", "LeakyRelu", "Lerp", "Lgamma",
-    "Linear", "LinearW8a8", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax",
+    "Linear", "LinearCrossEntropy",
+    "LinearW8a8", "Linspace", "Log", "Log1p", "Log2", "Log10", "LogSoftmax",
     "Logcumsumexp", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Logsumexp",
     "LpPool1d", "LpPool2d", "Lstsq", "Lt", "LuFactor", "LuSolve", "MarginRankingLoss", "MaskedFill",
     "Matmul", "Maximum", "Mean", "Minimum", "Mish", "MoeLinear", "MseLoss", "Mul",
     "MultiMarginLoss", "MultilabelMarginLoss", "MultilabelSoftMarginLoss", "Narrow", "Ne", "Neg",
-    "Nextafter", "NllLoss", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand", "Ormqr",
+    "Nextafter", "NllLoss", "Nms", "Nonzero", "Normalize", "Nrm2", "OneHot", "Ones", "Operand",
+    "Ormqr",
     "Pad", "Permute", "PixelShuffle", "PixelUnshuffle", "PoissonNllLoss", "Pow", "Prelu", "Prod",
     "Qr", "Quantize", "Rand", "Randn", "Real", "Reciprocal", "ReduceTo", "Reglu", "Relu", "Relu6",
-    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm", "Roll",
+    "Remainder", "Repeat", "Request", "Reshape", "Rfft", "Rfft2", "Rfftn", "RmsNorm",
+    "RoiAlign", "RoiPool", "Roll",
     "Rope", "Rot", "Round", "Rsqrt", "SampleTokens", "Scal", "Scalar", "ScaledDotProductAttention",
     "ScaledMatmul", "Scatter", "ScatterAdd", "Searchsorted", "SegmentReduce", "Selu", "Sigmoid",
     "Sign", "Silu", "Sin", "Sinh", "SlidingWindow", "Slogdet", "SmoothL1Loss", "Softmax",

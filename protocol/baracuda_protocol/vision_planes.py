@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from baracuda_protocol.errors import InvalidRequestError
-from baracuda_protocol.layout import MAX_ELEMENTS, Layout, Shape
-from baracuda_protocol.operand import Operand
+from baracuda_protocol.layout import MAX_ELEMENTS, Shape
 from baracuda_protocol.request import Request
 
 
@@ -35,10 +34,3 @@ def scaled_lengths(request: Request, name: str, lengths: Shape) -> Shape:
     if not all(0 <= length <= MAX_ELEMENTS for length in scaled):
         raise InvalidRequestError(f"{name}={getattr(request, name)} gives no size for {lengths}")
     return tuple(map(math.floor, scaled))
-
-
-def check_gradient(grad: Operand, result: Layout) -> None:
-    if (grad.shape, grad.dtype) != (result.shape, result.dtype):
-        raise InvalidRequestError(
-            f"grad is {grad.dtype} {grad.shape}, but must be {result.dtype} {result.shape}"
-        )

@@ -13,7 +13,8 @@ from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random, Seed
 from baracuda_protocol.request import MultiResult, Request, message, shared_dtype
-from baracuda_protocol.vision_planes import check_gradient, lengths_of, one_for_each, scaled_lengths
+from baracuda_protocol.selective import check_grad
+from baracuda_protocol.vision_planes import lengths_of, one_for_each, scaled_lengths
 
 MaxPoolResult = namedtuple("MaxPoolResult", "values indices")
 
@@ -244,7 +245,7 @@ class MaxPoolBackward(Request):
     def infer(self) -> Sequence[Layout]:
         dtypes.require(self.input.dtype, FLOATS, "input")
         shape = *self.input.shape[: -len(self.lengths())], *self.counts()
-        check_gradient(self.grad, Layout.dense(shape, self.input.dtype))
+        check_grad(self.grad, Layout.dense(shape, self.input.dtype))
         return [Layout.dense(self.input.shape, self.input.dtype)]
 
 

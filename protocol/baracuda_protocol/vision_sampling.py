@@ -1,7 +1,7 @@
 """Ops that read images between their pixels, and the messages that their gradients are sent as."""
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 from baracuda_protocol import dtypes
@@ -12,7 +12,8 @@ from baracuda_protocol.index import refuse_options
 from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request, message, shared_dtype
-from baracuda_protocol.vision_planes import check_gradient, one_for_each, scaled_lengths
+from baracuda_protocol.selective import Selective, check_grad
+from baracuda_protocol.vision_planes import one_for_each, scaled_lengths
 
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 """The pixels that each mode reads along one dimension."""
@@ -48,7 +49,7 @@ class Resize(Request):
         raise NotImplementedError
 
     def coordinate_dtype(self) -> DType:
-        """PyTorch picks the nearest pixel in float32, whatever the image holds."""
+        """On a GPU PyTorch picks the nearest pixel in float32, whatever the image holds."""
         wide = dtypes.widened(self.tensors()[0].dtype)
         return dtypes.named("float32") if self.mode == "nearest" else wide
 
@@ -160,23 +161,11 @@ class GridSample(Sampling):
 
 
 @message
-class SamplingBackward(Sampling):
-    grad: Operand = field(kw_only=True)
-
-    def gradient_of(self, tensor: Operand) -> Sequence[Layout]:
-        check_gradient(self.grad, self.sampled())
-        return [Layout.dense(tensor.shape, tensor.dtype)]
-
-
-class GridSampleInputBackward(SamplingBackward):
-    """The gradient of `input`."""
+class GridSampleBackward(Sampling, Selective):
+    _: KW_ONLY
+    grad: Operand
+    wrt: tuple[str, ...]
 
     def infer(self) -> Sequence[Layout]:
-        return self.gradient_of(self.input)
-
-
-class GridSampleGridBackward(SamplingBackward):
-    """The gradient of `grid`."""
-
-    def infer(self) -> Sequence[Layout]:
-        return self.gradient_of(self.grid)
+        check_grad(self.grad, self.sampled())
+        return self.gradient_layouts("input", "grid")

@@ -24,7 +24,7 @@ LIBRARY_FAMILIES = ("blas", "solver", "fft", "attention")
 POINTWISE = ("gelu", "add", "where", "cast")
 """They stand for the rest, which share their planner."""
 COMPOSED_FAMILIES = ("loss", "vision")
-"""Their kernels are those of other ops, or are planned as these are."""
+"""Their kernels are those of other ops, do not depend on sizes, or are planned as these are."""
 PLANES = ("adaptive_max_pool2d", "lp_pool2d", "interpolate", "grid_sample")
 
 

@@ -12,10 +12,25 @@ from baracuda_actor import InvalidRequestError, Tensor, ops
 from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
+from baracuda_protocol.attention import AttentionBackward
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
+from baracuda_protocol.index_backward import EmbeddingBackward
 from baracuda_protocol.loss_classes import GatherTargets
+from baracuda_protocol.loss_ctc import CtcLossBackward
+from baracuda_protocol.loss_entropy import (
+    IndexCrossEntropy,
+    IndexCrossEntropyBackward,
+    LinearCrossEntropyBackward,
+)
+from baracuda_protocol.loss_margins import MarginTerms, MarginTermsBackward
+from baracuda_protocol.norm_backward import (
+    LayerNormBackward,
+    LogSoftmaxBackward,
+    RmsNormBackward,
+    SoftmaxBackward,
+)
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
@@ -24,11 +39,8 @@ from baracuda_protocol.vision_pools import (
     AdaptiveMaxPoolBackward,
     FractionalMaxPoolBackward,
 )
-from baracuda_protocol.vision_sampling import (
-    GridSampleGridBackward,
-    GridSampleInputBackward,
-    InterpolateBackward,
-)
+from baracuda_protocol.vision_regions import RoiAlignBackward, RoiPoolBackward
+from baracuda_protocol.vision_sampling import GridSampleBackward, InterpolateBackward
 from tests.ops.table import OPS, arrays_of, views_of
 
 
@@ -88,7 +100,11 @@ def test_every_sample_round_trips(op):
 def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
     steps += (AdaptiveAvgPoolBackward, AdaptiveMaxPoolBackward, FractionalMaxPoolBackward)
-    steps += (GridSampleGridBackward, GridSampleInputBackward, InterpolateBackward)
+    steps += (GridSampleBackward, InterpolateBackward)
+    steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward, MarginTerms, MarginTermsBackward)
+    steps += (IndexCrossEntropy, IndexCrossEntropyBackward, LinearCrossEntropyBackward)
+    steps += (SoftmaxBackward, LogSoftmaxBackward, LayerNormBackward, RmsNormBackward)
+    steps += (EmbeddingBackward, AttentionBackward)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

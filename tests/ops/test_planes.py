@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_actor as ba
 from baracuda_actor import InvalidRequestError, ops
@@ -12,11 +12,7 @@ from baracuda_protocol.vision_pools import (
     AdaptiveMaxPoolBackward,
     FractionalMaxPoolBackward,
 )
-from baracuda_protocol.vision_sampling import (
-    GridSampleGridBackward,
-    GridSampleInputBackward,
-    InterpolateBackward,
-)
+from baracuda_protocol.vision_sampling import GridSampleBackward, InterpolateBackward
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -49,6 +45,15 @@ async def test_a_wild_grid_stays_within_the_image(gpu, mode, padding_mode, expec
     assert_array_equal((await grads.input.numpy()).ravel(), [*map(expected.count, (1, 2, 3))])
 
 
+@pytest.mark.parametrize("name", ["input", "grid"])
+async def test_one_gradient_of_a_sampling_is_what_it_is_beside_the_other(gpu, name):
+    request = GridSample(gpu.randn(2, 11, 4, 5, seed=1), gpu.randn(2, 3, 7, 2, seed=2))
+    grad = gpu.randn(2, 11, 3, 7, seed=3)
+    (alone,) = gpu.submit(Backward(request, grad, wrt=name))
+    both = gpu.submit(Backward(request, grad, wrt=["grid", "input"]))
+    assert_allclose(await alone.numpy(), await getattr(both, name).numpy(), atol=1e-4)
+
+
 async def test_a_cubic_of_nan_is_nan(gpu):
     sampled = ops.grid_sample(gpu.ones(1, 1, 2, 2), gpu.full((1, 1, 1, 2), np.nan), "bicubic")
     assert np.isnan(await sampled.item())
@@ -71,8 +76,8 @@ FORGED = [
     (FractionalMaxPoolBackward(X, X, 2, 1, of(2, 3, 2, dtype="int8")), "samples is int8"),
     (InterpolateBackward(X, (4,), None, "nearest", None), "has shape"),
     (InterpolateBackward(X, (4, 4), 1e-30, "bilinear", None), "does not make"),
-    (GridSampleInputBackward(X, GRID, grad=X), "grad is"),
-    (GridSampleGridBackward(X, GRID, grad=of(2, 1, 4, 4)), "grad is"),
+    (GridSampleBackward(X, GRID, grad=X, wrt=("input",)), "grad is"),
+    (GridSampleBackward(X, GRID, grad=of(2, 3, 4, 4), wrt=("grad",)), "wrt is"),
 ]
 
 
