@@ -9,6 +9,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     attention_cache,
     attention_positions,
     blas,
+    blas_convolution,
     blas_scaled,
     blas_vectors,
     counting,

@@ -16,8 +16,10 @@ from baracuda_protocol import (
     PixelUnshuffle,
     Request,
     Unfold,
+    dtypes,
 )
-from baracuda_protocol.vision_windows import Convolution, LpPool, Windowed
+from baracuda_protocol.blas_convolution import UngroupedConv2d
+from baracuda_protocol.vision_windows import Axis, Convolution, LpPool, Windowed
 
 
 def _shaped(request: Request, result: Tensor) -> Tensor:
@@ -101,11 +103,31 @@ def _scaled_to_whole_windows(request: LpPool, totals: Tensor) -> Tensor:
 @compose.register
 def _convolution(request: Convolution) -> Any:
     is_depthwise = request.weight.shape[:2] == (request.groups, 1)
+    if request.groups == 1 and not is_depthwise and _is_half(request.input):
+        return _shaped(request, request.input.owner.submit(_ungrouped(request)))
     windows = _windows(request, _padded(request))
     result = (_sum_of_products if is_depthwise else _matrix_product)(request, windows)
     if request.bias is not None:
         result = result + ops.reshape(request.bias, (-1, *[1] * request.rank()))
     return ops.cast(result, request.input.dtype)
+
+
+def _is_half(x: Operand) -> bool:
+    return dtypes.name_of(x.dtype) in dtypes.HALVES
+
+
+def _ungrouped(request: Convolution) -> UngroupedConv2d:
+    """A signal is an image of one row."""
+    y, x = [Axis(length=1, size=1, stride=1), *request.axes()][-2:]
+    channels = request.channels()
+    return UngroupedConv2d(
+        ops.reshape(request.input, (math.prod(request.batch()), channels, y.length, x.length)),
+        ops.reshape(request.weight, (-1, channels, y.size, x.size)),
+        request.bias,
+        (y.stride, x.stride),
+        "same" if request.padding == "same" else (y.before, x.before),
+        (y.dilation, x.dilation),
+    )
 
 
 def _matrix_product(request: Convolution, windows: Tensor) -> Tensor:

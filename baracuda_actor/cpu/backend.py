@@ -14,6 +14,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     attention_cache,
     attention_positions,
     blas,
+    blas_convolution,
     counting,
     elementwise,
     fft,

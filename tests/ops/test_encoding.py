@@ -12,6 +12,7 @@ from baracuda_actor import InvalidRequestError, Tensor, ops
 from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
+from baracuda_protocol.blas_convolution import UngroupedConv2d
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
@@ -76,7 +77,7 @@ def test_every_sample_round_trips(op):
 
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
-    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices, UngroupedConv2d)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

@@ -93,7 +93,12 @@ def conv1d_basic(dtype):
     yield call(signals(dtype), Input((5, 4, 3), dtype), Input((5,), dtype))
 
 
+def halves(*shapes, layout="dense"):
+    return [Input(shape, "float16", layout=layout) for shape in shapes]
+
+
 def convolutions_1d():
+    yield call(*halves((24, 300), (3, 24, 2), layout="transposed"), stride=2, dilation=5)
     yield call(signals(layout="transposed"), Input((6, 2, 2)), None, 2, 3, 4, 2)
     yield call(signals("bfloat16"), Input((4, 1, 4), "bfloat16"), padding="same", groups=4)
     yield call(signals(), Input((5, 2, 3)), groups=2).refused("4 channels in 2 groups")
@@ -107,6 +112,10 @@ def conv2d_basic(dtype):
 
 
 def convolutions_2d():
+    yield call(*halves((5, 72, 11, 6), (130, 72, 3, 1), (130,), layout="stepped"), (2, 1), (1, 0))
+    yield call(*halves((2, 20, 5, 7), (3, 20, 2, 4)), padding="same", dilation=(3, 1))
+    yield call(*halves((2, 4, 2, 4), (5, 4, 1, 1), (5,)))
+    yield call(*halves((2, 4, 11, 3), (5, 4, 2, 2)), stride=(9, 1), padding=1)
     yield call(Input((4, 6, 9)), Input((5, 4, 1, 1)), Input((5,)), padding="valid")
     yield call(images(fill=small), Input((4, 1, 2, 3)), Input((4,)), 1, "same", (3, 2), 4)
     yield call(Input((0, 4, 6, 9)), Input((5, 4, 3, 2)))
