@@ -42,8 +42,7 @@ def _ungrouped_conv2d(request: UngroupedConv2d, builder: Builder) -> None:
     images, weight = builder.tensor(request.input), builder.tensor(request.weight)
     bias = None if request.bias is None else builder.tensor(request.bias)
     if builder.is_hopper and _suits_hopper(request):
-        last = (one.view(one.layout.move_last(1)) for one in (images, weight))
-        _hopper(builder, _for_maps(builder, *last, *request.axes()), bias)
+        _hopper(builder, _for_maps(builder, images, weight, *request.axes()), bias)
     else:
         _portable(builder, _windows(builder, images, request.axes()), weight, bias)
 
@@ -111,6 +110,7 @@ def _is_plain_product(request: UngroupedConv2d) -> bool:
 
 
 def _for_maps(builder: Builder, images: Buffer, weight: Buffer, y: Axis, x: Axis) -> Problem:
+    images, weight = (one.view(one.layout.move_last(1)) for one in (images, weight))
     if not _joins_taps(images.layout.shape[-1], x):
         return Problem(_in_packs(builder, images), _in_packs(builder, weight), y, x)
     images = _taps_as_channels(builder, images, x)

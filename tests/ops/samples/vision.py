@@ -112,7 +112,7 @@ def conv2d_basic(dtype):
 
 
 def convolutions_2d():
-    yield call(*halves((5, 72, 11, 6), (130, 72, 3, 1), (130,), layout="stepped"), (2, 1), (1, 0))
+    yield call(*halves((5, 72, 11, 7), (130, 72, 2, 2), (130,), layout="stepped"), (2, 1), (1, 0))
     yield call(*halves((2, 20, 5, 7), (3, 20, 2, 4)), padding="same", dilation=(3, 1))
     yield call(*halves((2, 4, 2, 4), (5, 4, 1, 1), (5,)))
     yield call(*halves((2, 4, 11, 3), (5, 4, 2, 2)), stride=(9, 1), padding=1)
