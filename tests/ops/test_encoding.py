@@ -13,6 +13,7 @@ from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
 from baracuda_protocol.attention import AttentionBackward
+from baracuda_protocol.blas_convolution import UngroupedConv2d
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
@@ -98,7 +99,7 @@ def test_every_sample_round_trips(op):
 
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
-    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices, UngroupedConv2d)
     steps += (AdaptiveAvgPoolBackward, AdaptiveMaxPoolBackward, FractionalMaxPoolBackward)
     steps += (GridSampleBackward, InterpolateBackward)
     steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward, MarginTerms, MarginTermsBackward)
