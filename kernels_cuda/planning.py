@@ -11,6 +11,7 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     attention_positions,
     blas,
     blas_convolution,
+    blas_depthwise,
     blas_scaled,
     blas_vectors,
     counting,

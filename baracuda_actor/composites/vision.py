@@ -17,7 +17,7 @@ from baracuda_protocol import (
     Unfold,
     dtypes,
 )
-from baracuda_protocol.blas_convolution import UngroupedConv2d
+from baracuda_protocol.blas_convolution import ConvolutionStep, DepthwiseConv2d, UngroupedConv2d
 from baracuda_protocol.vision_windows import Axis, Convolution, Windowed
 
 
@@ -76,32 +76,40 @@ def _unfold(request: Unfold) -> Any:
 
 @compose.register
 def _convolution(request: Convolution) -> Any:
-    is_depthwise = request.weight.shape[:2] == (request.groups, 1)
-    if request.groups == 1 and not is_depthwise and _is_half(request.input):
-        return _shaped(request, request.input.owner.submit(_ungrouped(request)))
+    name = dtypes.name_of(request.input.dtype)
+    if _is_depthwise(request) and name in DepthwiseConv2d.accepts:
+        return _as_step(DepthwiseConv2d, request)
+    if request.groups == 1 and name in UngroupedConv2d.accepts:
+        return _as_step(UngroupedConv2d, request)
+    return by_windows(request)
+
+
+def by_windows(request: Convolution) -> Tensor:
+    """Of ops that each have a backward."""
     windows = _windows(request, _padded(request))
-    result = (_sum_of_products if is_depthwise else _matrix_product)(request, windows)
+    result = (_sum_of_products if _is_depthwise(request) else _matrix_product)(request, windows)
     if request.bias is not None:
         result = result + ops.reshape(request.bias, (-1, *[1] * request.rank()))
     return ops.cast(result, request.input.dtype)
 
 
-def _is_half(x: Operand) -> bool:
-    return dtypes.name_of(x.dtype) in dtypes.HALVES
+def _is_depthwise(request: Convolution) -> bool:
+    return request.weight.shape[:2] == (request.groups, 1)
 
 
-def _ungrouped(request: Convolution) -> UngroupedConv2d:
+def _as_step(kind: type[ConvolutionStep], request: Convolution) -> Tensor:
     """A signal is an image of one row."""
     y, x = [Axis(length=1, size=1, stride=1), *request.axes()][-2:]
-    channels = request.channels()
-    return UngroupedConv2d(
-        ops.reshape(request.input, (math.prod(request.batch()), channels, y.length, x.length)),
-        ops.reshape(request.weight, (-1, channels, y.size, x.size)),
+    images = math.prod(request.batch()), request.channels(), y.length, x.length
+    step = kind(
+        ops.reshape(request.input, images),
+        ops.reshape(request.weight, (*request.weight.shape[:2], y.size, x.size)),
         request.bias,
         (y.stride, x.stride),
         "same" if request.padding == "same" else (y.before, x.before),
         (y.dilation, x.dilation),
     )
+    return _shaped(request, request.input.owner.submit(step))
 
 
 def _matrix_product(request: Convolution, windows: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import baracuda_protocol as messages
-from baracuda_actor.composites.compose import compose
 from baracuda_actor.composites.steps import widened
+from baracuda_actor.composites.vision import by_windows
 from baracuda_actor.gradients.rules import stand_in
-from baracuda_protocol.vision_windows import Windowed
+from baracuda_protocol.vision_windows import Convolution
 
 
 @stand_in(messages.Conv1d, messages.Conv2d)
-def _widened(request: Windowed) -> Any:
+def _widened(request: Convolution) -> Any:
     """The gradients of overlapping windows are summed before they are rounded."""
-    return compose(request.over(map(widened, request.tensors())))
+    return by_windows(request.over(map(widened, request.tensors())))

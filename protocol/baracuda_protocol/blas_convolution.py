@@ -1,7 +1,7 @@
-"""The step of a convolution that has a kernel of its own."""
+"""The steps of convolutions that have kernels of their own."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
@@ -13,10 +13,9 @@ from baracuda_protocol.vision_windows import Axis, Conv2d
 
 
 @message
-class UngroupedConv2d(Request):
-    """`conv2d` of a batch of halves, in one group."""
-
+class ConvolutionStep(Request):
     family = "blas"
+    accepts: ClassVar[frozenset[str]]
     input: Operand
     weight: Operand
     bias: Operand | None = None
@@ -24,11 +23,34 @@ class UngroupedConv2d(Request):
     padding: Literal["valid", "same"] | IntOrInts = 0
     dilation: IntOrInts = 1
 
+    def groups(self) -> int:
+        return 1
+
     def axes(self) -> list[Axis]:
         return Conv2d(**vars(self)).axes()
 
     def infer(self) -> Sequence[Layout]:
-        dtypes.require(self.input.dtype, dtypes.HALVES, "input")
+        dtypes.require(self.input.dtype, self.accepts, "input")
         if self.input.ndim != 4:
             raise InvalidRequestError(f"input of shape {self.input.shape} is not (N, C, H, W)")
-        return Conv2d(**vars(self)).infer()
+        return Conv2d(**vars(self), groups=self.groups()).infer()
+
+
+class UngroupedConv2d(ConvolutionStep):
+    """`conv2d` of a batch of halves, in one group."""
+
+    accepts = dtypes.HALVES
+
+
+class DepthwiseConv2d(ConvolutionStep):
+    """`conv2d` of a batch, with one filter for each channel."""
+
+    accepts = dtypes.FLOATS
+    needs_handle = False
+
+    def groups(self) -> int:
+        if self.weight.shape[:2] != (channels := self.input.shape[1], 1):
+            raise InvalidRequestError(
+                f"weight {self.weight.shape} does not fit {channels} channels"
+            )
+        return channels

@@ -134,10 +134,13 @@ def message(cls: _RequestType) -> _RequestType:
         field.name for field in fields if PerCall in getattr(field.type, "__metadata__", ())
     )
     # pydantic gives a class its signature only when it builds the validator, on first use.
-    cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        list(map(_parameter, sorted(fields, key=lambda field: bool(field.kw_only))))
-    )
+    cls.__signature__ = signature_of(cls)  # type: ignore[attr-defined]
     return cls
+
+
+def signature_of(kind: type[Request]) -> inspect.Signature:
+    fields = sorted(dataclasses.fields(kind), key=lambda x: bool(x.kw_only))  # type: ignore[arg-type]
+    return inspect.Signature(list(map(_parameter, fields)))
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:

@@ -15,6 +15,7 @@ import kernels_cuda
 from baracuda_actor import cli
 from baracuda_protocol import Layout, Operand, Request
 from baracuda_protocol.encoding import built_in_messages
+from baracuda_protocol.request import signature_of
 from baracuda_protocol.wire.schema import json_schema
 
 PINS = Path(__file__).with_suffix(".json")
@@ -31,8 +32,12 @@ FOR_EXTENSIONS = {
 
 
 def parameters_of(function):
+    return words_of(inspect.signature(function))
+
+
+def words_of(signature):
     words = []
-    for one in inspect.signature(function).parameters.values():
+    for one in signature.parameters.values():
         if one.kind == one.KEYWORD_ONLY and not any(word[0] == "*" for word in words):
             words.append("*")
         words.append(str(one.replace(annotation=one.empty)))
@@ -85,7 +90,7 @@ def python_names():
 def stored_steps():
     """The messages that have no function, but which saved pipelines and the wire name."""
     steps = {name: kind for name, kind in built_in_messages().items() if not hasattr(ba.ops, name)}
-    return ((f"message {name}", parameters_of(kind)) for name, kind in steps.items())
+    return ((f"message {name}", words_of(signature_of(kind))) for name, kind in steps.items())
 
 
 def commands():

@@ -13,7 +13,7 @@ from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
 from baracuda_protocol.attention import AttentionBackward
-from baracuda_protocol.blas_convolution import UngroupedConv2d
+from baracuda_protocol.blas_convolution import DepthwiseConv2d, UngroupedConv2d
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
@@ -105,7 +105,7 @@ def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward, MarginTerms, MarginTermsBackward)
     steps += (IndexCrossEntropy, IndexCrossEntropyBackward, LinearCrossEntropyBackward)
     steps += (SoftmaxBackward, LogSoftmaxBackward, LayerNormBackward, RmsNormBackward)
-    steps += (EmbeddingBackward, AttentionBackward)
+    steps += (EmbeddingBackward, AttentionBackward, DepthwiseConv2d)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

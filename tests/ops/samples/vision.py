@@ -128,6 +128,8 @@ def convolutions_1d():
     yield call(*halves((24, 300), (3, 24, 2), layout="transposed"), stride=2, dilation=5)
     yield call(signals(layout="transposed"), Input((6, 2, 2)), None, 2, 3, 4, 2)
     yield call(signals("bfloat16"), Input((4, 1, 4), "bfloat16"), padding="same", groups=4)
+    yield call(signals("complex64"), Input((4, 1, 3), "complex64"), groups=4)
+    yield call(signals(layout="flipped"), Input((4, 1, 9), layout="stepped"), None, 2, 5, 1, 4)
     yield call(signals(), Input((5, 2, 3)), groups=2).refused("4 channels in 2 groups")
     yield call(signals(), Input((5, 4, 3)), Input((4,))).refused("bias has shape")
     yield call(signals(), Input((5, 4, 3)), stride=2, padding="same").refused("a stride of 1")
