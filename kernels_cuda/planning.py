@@ -10,6 +10,8 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     attention_cache,
     attention_positions,
     blas,
+    blas_convolution,
+    blas_depthwise,
     blas_scaled,
     blas_vectors,
     counting,
@@ -41,8 +43,12 @@ from kernels_cuda import (  # noqa: F401 - importing a family registers its plan
     sort,
     sparsemax,
     status,
+    vision_grids,
+    vision_pools,
     vision_regions,
+    vision_resizing,
     vision_suppression,
+    vision_windows,
 )
 from kernels_cuda.plan import Builder, Plan, planner
 

@@ -5,19 +5,20 @@ from typing import Any
 
 from baracuda_actor import ops
 from baracuda_actor.composites.compose import compose
-from baracuda_actor.composites.steps import root, widened
+from baracuda_actor.composites.steps import widened
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import (
     AffineGrid,
-    Arange,
     Linspace,
     Operand,
     PixelShuffle,
     PixelUnshuffle,
     Request,
     Unfold,
+    dtypes,
 )
-from baracuda_protocol.vision_windows import Convolution, LpPool, Windowed
+from baracuda_protocol.blas_convolution import ConvolutionStep, DepthwiseConv2d, UngroupedConv2d
+from baracuda_protocol.vision_windows import Axis, Convolution, Windowed
 
 
 def _shaped(request: Request, result: Tensor) -> Tensor:
@@ -50,9 +51,9 @@ def _affine_grid(request: AffineGrid) -> Any:
     return ops.cast(theta[..., 0] * x + theta[..., 1] * y + theta[..., 2], request.theta.dtype)
 
 
-def _padded(request: Windowed, value: float = 0) -> Operand:
+def _padded(request: Windowed) -> Operand:
     margins = [n for axis in reversed(request.axes()) for n in (axis.before, axis.after)]
-    return ops.pad(request.input, margins, value=value) if any(margins) else request.input
+    return ops.pad(request.input, margins) if any(margins) else request.input
 
 
 def _windows(request: Windowed, x: Operand) -> Tensor:
@@ -73,39 +74,42 @@ def _unfold(request: Unfold) -> Any:
     return _shaped(request, _windows(request, _padded(request)).clone())
 
 
-def pooled_windows(request: LpPool) -> Tensor:
-    """Widened, and padded with a value whose power is 0."""
-    nothing = 0 if request.norm_type > 0 else math.inf
-    return _windows(request, widened(_padded(request, nothing)))
-
-
-@compose.register
-def _lp_pool(request: LpPool) -> Any:
-    windows, p, within = pooled_windows(request), request.norm_type, _within(request)
-    if math.isinf(p):
-        norms = (ops.amax if p > 0 else ops.amin)(abs(windows), within)
-    else:
-        norms = root(_scaled_to_whole_windows(request, ops.sum(windows**p, within)), p)
-    return ops.cast(norms, request.input.dtype)
-
-
-def _scaled_to_whole_windows(request: LpPool, totals: Tensor) -> Tensor:
-    for later, axis in enumerate(reversed(request.axes())):
-        if axis.after:
-            starts = totals.owner.submit(Arange(0, axis.windows * axis.stride, axis.stride))
-            inside = ops.minimum(axis.length - starts, axis.size)
-            totals = totals * axis.size / inside.reshape(-1, *[1] * later)
-    return totals
-
-
 @compose.register
 def _convolution(request: Convolution) -> Any:
-    is_depthwise = request.weight.shape[:2] == (request.groups, 1)
+    name = dtypes.name_of(request.input.dtype)
+    if _is_depthwise(request) and name in DepthwiseConv2d.accepts:
+        return _as_step(DepthwiseConv2d, request)
+    if request.groups == 1 and name in UngroupedConv2d.accepts:
+        return _as_step(UngroupedConv2d, request)
+    return by_windows(request)
+
+
+def by_windows(request: Convolution) -> Tensor:
+    """Of ops that each have a backward."""
     windows = _windows(request, _padded(request))
-    result = (_sum_of_products if is_depthwise else _matrix_product)(request, windows)
+    result = (_sum_of_products if _is_depthwise(request) else _matrix_product)(request, windows)
     if request.bias is not None:
         result = result + ops.reshape(request.bias, (-1, *[1] * request.rank()))
     return ops.cast(result, request.input.dtype)
+
+
+def _is_depthwise(request: Convolution) -> bool:
+    return request.weight.shape[:2] == (request.groups, 1)
+
+
+def _as_step(kind: type[ConvolutionStep], request: Convolution) -> Tensor:
+    """A signal is an image of one row."""
+    y, x = [Axis(length=1, size=1, stride=1), *request.axes()][-2:]
+    images = math.prod(request.batch()), request.channels(), y.length, x.length
+    step = kind(
+        ops.reshape(request.input, images),
+        ops.reshape(request.weight, (*request.weight.shape[:2], y.size, x.size)),
+        request.bias,
+        (y.stride, x.stride),
+        "same" if request.padding == "same" else (y.before, x.before),
+        (y.dilation, x.dilation),
+    )
+    return _shaped(request, request.input.owner.submit(step))
 
 
 def _matrix_product(request: Convolution, windows: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     attention_cache,
     attention_positions,
     blas,
+    blas_convolution,
     counting,
     elementwise,
     fft,
@@ -39,8 +40,12 @@ from baracuda_actor.cpu import (  # noqa: F401 - importing a family registers it
     solver_systems,
     sort,
     sparsemax,
+    vision_grids,
+    vision_pools,
     vision_regions,
+    vision_resizing,
     vision_suppression,
+    vision_windows,
 )
 from baracuda_actor.cpu.arrays import values
 from baracuda_actor.cpu.graphs import graph_program

@@ -15,7 +15,9 @@ from baracuda_actor.gradients import (  # noqa: F401 - importing a family regist
     scan,
     shape,
     vision,
+    vision_planes,
     vision_regions,
+    vision_windows,
 )
 from baracuda_actor.gradients.functions import value_and_grad
 

@@ -13,6 +13,7 @@ from baracuda_actor.creation import Creation
 from baracuda_actor.pipelines.traced import Place
 from baracuda_protocol import Layout, Operand, encoding, in_place
 from baracuda_protocol.attention import AttentionBackward
+from baracuda_protocol.blas_convolution import DepthwiseConv2d, UngroupedConv2d
 from baracuda_protocol.counting import FillBins
 from baracuda_protocol.gguf import GgufPack
 from baracuda_protocol.index import AssignAt, Select
@@ -34,7 +35,13 @@ from baracuda_protocol.norm_backward import (
 from baracuda_protocol.quant import Rint
 from baracuda_protocol.selection import MarkedIndices
 from baracuda_protocol.views import Subscript
+from baracuda_protocol.vision_pools import (
+    AdaptiveAvgPoolBackward,
+    AdaptiveMaxPoolBackward,
+    FractionalMaxPoolBackward,
+)
 from baracuda_protocol.vision_regions import RoiAlignBackward, RoiPoolBackward
+from baracuda_protocol.vision_sampling import GridSampleBackward, InterpolateBackward
 from tests.ops.table import OPS, arrays_of, views_of
 
 
@@ -92,11 +99,13 @@ def test_every_sample_round_trips(op):
 
 
 def test_the_messages_are_the_ops_the_writes_and_indexing():
-    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices)
+    steps = (Rint, GatherTargets, GgufPack, FillBins, MarkedIndices, UngroupedConv2d)
+    steps += (AdaptiveAvgPoolBackward, AdaptiveMaxPoolBackward, FractionalMaxPoolBackward)
+    steps += (GridSampleBackward, InterpolateBackward)
     steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward, MarginTerms, MarginTermsBackward)
     steps += (IndexCrossEntropy, IndexCrossEntropyBackward, LinearCrossEntropyBackward)
     steps += (SoftmaxBackward, LogSoftmaxBackward, LayerNormBackward, RmsNormBackward)
-    steps += (EmbeddingBackward, AttentionBackward)
+    steps += (EmbeddingBackward, AttentionBackward, DepthwiseConv2d)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 

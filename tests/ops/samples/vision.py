@@ -17,6 +17,7 @@ def signals(dtype="float32", fill=varied, layout="dense"):
 
 def shuffles():
     yield call(Input((2, 1, 1, 1, 2, 9, 2, 3), "uint8", layout="transposed"), 3)
+    yield call(Input((5, 12, 33, 35), "float16", layout="flipped"), 2)
     yield call(images(), 1)
     yield call(images(), 3).refused("4 channels")
     yield call(Input((4, 4)), 2).refused("not \\(..., C, H, W\\)")
@@ -61,6 +62,31 @@ def unfolds():
     yield call(Input((2, 0, 6, 9)), 2).refused("not empty")
 
 
+def fold(x, output_size, kernel_size, dilation=1, padding=0, stride=1):
+    if kernel_size != (3,):
+        return functional.fold(x, output_size, kernel_size, dilation, padding, stride)
+    options = (1, dilation), (0, padding), (1, stride)
+    return functional.fold(x, (1, *output_size), (1, 3), *options)[..., 0, :]
+
+
+def fold_basic(dtype):
+    yield call(Input((2, 5 * 6, 35), dtype), (6, 9), (2, 3))
+
+
+def folds():
+    yield call(Input((12, 15), layout="transposed"), (6, 9), (2, 3), (3, 2), (0, 2), (1, 2))
+    yield call(Input((2, 6, 3), layout="broadcast"), (11,), (3,), 2, 1, 4)
+    yield call(Input((0, 8, 4)), 3, 2)
+    yield call(Input((2, 9, 4)), 3, 2).refused("not \\(N, C \\* 4, 4\\)")
+    yield call(Input((2, 8, 5)), 3, 2).refused("not \\(N, C \\* 4, 4\\)")
+    yield call(Input((2, 16, 1)), 3, 4).refused("a window of 4 does not fit in 3")
+    yield call(Input((2, 8, 4)), (3, 3, 3), 2).refused("output_size=")
+
+
+def fold_error(precision, expected, x, *args, **kwargs):
+    return 4 * precision.computed * fold(x.abs(), *args, **kwargs)
+
+
 def lp_pool(rank):
     """PyTorch 2.11's own gives ones for an infinite p."""
     pool, peaks = (getattr(functional, f"{kind}_pool{rank}d") for kind in ("lp", "max"))
@@ -85,6 +111,7 @@ def pools_1d():
 def pools_2d():
     yield call(images(fill=positive), -2, (4, 2), (3, 2), True)
     yield call(Input((4, 6, 9), layout="transposed"), -INF, (1, 2), (4, 3), True)
+    yield call(Input((3, 9, 40), fill=positive), 3, (5, 20), 7, True)
     yield call(images(), 2, 2, 0).refused("stride=0")
     yield call(Input((6, 9)), 2, 2).refused("must have 3 dimensions")
 
@@ -93,9 +120,16 @@ def conv1d_basic(dtype):
     yield call(signals(dtype), Input((5, 4, 3), dtype), Input((5,), dtype))
 
 
+def halves(*shapes, layout="dense"):
+    return [Input(shape, "float16", layout=layout) for shape in shapes]
+
+
 def convolutions_1d():
+    yield call(*halves((24, 300), (3, 24, 2), layout="transposed"), stride=2, dilation=5)
     yield call(signals(layout="transposed"), Input((6, 2, 2)), None, 2, 3, 4, 2)
     yield call(signals("bfloat16"), Input((4, 1, 4), "bfloat16"), padding="same", groups=4)
+    yield call(signals("complex64"), Input((4, 1, 3), "complex64"), groups=4)
+    yield call(signals(layout="flipped"), Input((4, 1, 9), layout="stepped"), None, 2, 5, 1, 4)
     yield call(signals(), Input((5, 2, 3)), groups=2).refused("4 channels in 2 groups")
     yield call(signals(), Input((5, 4, 3)), Input((4,))).refused("bias has shape")
     yield call(signals(), Input((5, 4, 3)), stride=2, padding="same").refused("a stride of 1")
@@ -107,6 +141,10 @@ def conv2d_basic(dtype):
 
 
 def convolutions_2d():
+    yield call(*halves((5, 72, 11, 7), (130, 72, 2, 2), (130,), layout="stepped"), (2, 1), (1, 0))
+    yield call(*halves((2, 20, 5, 7), (3, 20, 2, 4)), padding="same", dilation=(3, 1))
+    yield call(*halves((2, 4, 2, 4), (5, 4, 1, 1), (5,)))
+    yield call(*halves((2, 4, 11, 3), (5, 4, 2, 2)), stride=(9, 1), padding=1)
     yield call(Input((4, 6, 9)), Input((5, 4, 1, 1)), Input((5,)), padding="valid")
     yield call(images(fill=small), Input((4, 1, 2, 3)), Input((4,)), 1, "same", (3, 2), 4)
     yield call(Input((0, 4, 6, 9)), Input((5, 4, 3, 2)))
@@ -131,6 +169,7 @@ OPS = [
     Op("pixel_unshuffle", functional.pixel_unshuffle, FLOATS, basic(images, 3), unshuffles()),
     Op("affine_grid", functional.affine_grid, FLOATS, grid_basic, grids(), grid_error),
     Op("unfold", unfold, FLOATS, basic(images, 3), unfolds()),
+    Op("fold", fold, FLOATS, fold_basic, folds(), fold_error),
     Op("lp_pool1d", lp_pool(1), FLOATS, basic(signals, 2, 3, 2), pools_1d(), roundings(8)),
     Op("lp_pool2d", lp_pool(2), FLOATS, basic(images, 2, 2), pools_2d(), roundings(8)),
     Op("conv1d", torch.conv1d, FLOATS + COMPLEX, conv1d_basic, convolutions_1d(), product_error),

@@ -8,6 +8,7 @@ from tests.gradients.test_rules import graph_of
 from tests.kernels.test_compile import assert_compiles, skeleton_of
 
 NAMES = ("ctc_loss", "multilabel_margin_loss", "roi_align", "roi_pool")
+NAMES += ("adaptive_avg_pool2d", "adaptive_max_pool2d", "interpolate", "grid_sample")
 
 
 def test_their_kernels_compile():
@@ -16,4 +17,5 @@ def test_their_kernels_compile():
     Compiler("sm_90").check(source_of(kernels))
     each = {skeleton_of(one): one for one in kernels}
     names = ("ctc::Chain", "ctc::Collect", "margins::Slopes", "regions::EachBin")
+    names += ("pooling::Pool", "grids::Points")
     assert_compiles("sm_80", [each[name] for name in names])
