@@ -5,6 +5,8 @@ from itertools import accumulate
 from types import EllipsisType
 from typing import Any
 
+from pydantic import InstanceOf
+
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import Int, IntOrInts, Ints
 from baracuda_protocol.layout import Layout, resolve_dim, resolve_dims
@@ -201,6 +203,8 @@ class Split(MultiResult):
 
 
 _Slice = tuple[Int | None, Int | None, Int | None]
+_Ellipsis = InstanceOf[EllipsisType]
+"""pydantic 2.12 has no schema of its own for it."""
 
 
 @message
@@ -208,7 +212,7 @@ class Subscript(View):
     """Basic indexing. A slice is given as its start, stop and step, which can be hashed."""
 
     input: Operand
-    index: tuple[Int | _Slice | EllipsisType | None, ...]
+    index: tuple[Int | _Slice | _Ellipsis | None, ...]
 
     def view(self) -> Layout:
         layout, dim = self.input.layout, 0
