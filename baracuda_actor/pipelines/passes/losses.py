@@ -1,7 +1,8 @@
 """Takes a loss from its backward, which has to compute it anyway.
 
-The backward moves up to the place of the loss, and with it whatever its `grad` is made of. That
-saves `cross_entropy` a pass over the logits, and `linear_cross_entropy` a product.
+That saves `cross_entropy` a pass over the logits, and `linear_cross_entropy` a product. The loss
+moves down to its backward, and with it whatever is made of it. To move the backward up instead
+would keep the gradients of all losses at once.
 """
 
 from baracuda_actor.pipelines.graph import Graph, Node, Uses
@@ -10,43 +11,53 @@ from baracuda_protocol.loss_entropy import LossBackward
 
 
 def merge_losses(graph: Graph) -> Graph:
-    # A merge moves only the nodes up to its own backward, and removes one of those.
-    places = [i for i, node in enumerate(graph.nodes) if isinstance(node.request, LossBackward)]
-    count = len(graph.nodes)
-    for place in places:
-        graph = _merged(graph, place - (count - len(graph.nodes)))
-    return graph
-
-
-def _merged(graph: Graph, end: int) -> Graph:
-    nodes, uses, backward = graph.nodes, Uses(graph), graph.nodes[end]
-    start = _forward_of(graph, uses, end)
-    if start is None or not uses.is_private(backward.results[0]):
+    if not (pairs := _pairs(graph)):
         return graph
-    moved = _ancestry(graph, start, end)
-    is_free = not uses.readers[backward.results[0].handle] and start not in moved
-    if not (is_free and all(uses.can_delay(nodes[index], start, index) for index in moved)):
-        return graph
-    both = backward._replace(results=(*nodes[start].results, *backward.results[1:]))
-    early = (nodes[index] for index in range(start + 1, end) if index in moved)
-    late = (nodes[index] for index in range(start + 1, end) if index not in moved)
-    return graph._replace(nodes=(*nodes[:start], *early, both, *late, *nodes[end + 1 :]))
+    deadlines = _deadlines(graph)
+    pairs = {start: end for start, end in pairs.items() if end < deadlines[start]}
+    nodes = dict(enumerate(graph.nodes))
+    for start, end in pairs.items():
+        backward = nodes.pop(end)
+        nodes[start] = backward._replace(results=(*nodes[start].results, *backward.results[1:]))
+    places: dict[int, int] = {}
+    ready: dict[int, int] = {}
+    for index, node in nodes.items():
+        place = max([pairs.get(index, index), *(ready.get(x.handle, 0) for x in node.reads())])
+        places[index] = place
+        ready |= {one.handle: place for one in node.results}
+    return graph._replace(nodes=tuple(nodes[i] for i in sorted(nodes, key=places.__getitem__)))
 
 
-def _forward_of(graph: Graph, uses: Uses, end: int) -> int | None:
-    request = graph.nodes[end].request
-    assert isinstance(request, LossBackward)
-    forward = request.forward()
-    wanted = identity(Node(forward, ()), uses, end)
-    earlier = (index for index in uses.readers[forward.tensors()[0].handle] if index < end)
-    return next((i for i in earlier if identity(graph.nodes[i], uses, i) == wanted), None)
+def _pairs(graph: Graph) -> dict[int, int]:
+    """The place of each loss that has a backward, and of the first whose own loss is not used."""
+    uses = Uses(graph)
+    backwards: dict[object, int] = {}
+    pairs: dict[int, int] = {}
+    for index, node in reversed(list(enumerate(graph.nodes))):
+        if isinstance(request := node.request, LossBackward):
+            if uses.is_private(loss := node.results[0]) and not uses.readers[loss.handle]:
+                backwards[identity(Node(request.forward(), ()), uses, index)] = index
+        elif backwards and (end := backwards.pop(identity(node, uses, index), None)):
+            pairs[index] = end
+    return pairs
 
 
-def _ancestry(graph: Graph, start: int, end: int) -> set[int]:
-    """The node at `end`, and those from `start` on whose results lead to it."""
-    found, needed = {end}, {one.handle for one in graph.nodes[end].reads()}
-    for index in reversed(range(start, end)):
-        if any(one.handle in needed for one in graph.nodes[index].results):
-            found.add(index)
-            needed.update(one.handle for one in graph.nodes[index].reads())
-    return found
+def _deadlines(graph: Graph) -> dict[int, int]:
+    """For each node, the first that it must still come before, however far others move down.
+
+    Writes and backwards stay. Nothing passes a write to the state, which a bad target must stop.
+    """
+    state, barrier = set(graph.state()), len(graph.nodes)
+    deadlines: dict[int, int] = {}
+    needed: dict[int, int] = {}
+    written: dict[int, int] = {}
+    for index, node in reversed(list(enumerate(graph.nodes))):
+        reads, targets = ({one.handle for one in x} for x in (node.reads(), node.targets()))
+        limits = [barrier, *(written.get(storage, barrier) for storage in reads)]
+        limits += [needed.get(one.handle, barrier) for one in node.results]
+        stays = targets or isinstance(node.request, LossBackward)
+        deadlines[index] = deadline = index if stays else min(limits)
+        needed |= {storage: min(needed.get(storage, deadline), deadline) for storage in reads}
+        written |= dict.fromkeys(targets, index)
+        barrier = index if targets & state else barrier
+    return deadlines
