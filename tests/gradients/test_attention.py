@@ -13,15 +13,17 @@ from baracuda_protocol import Backward, ScaledDotProductAttention
 from baracuda_protocol.attention import AttentionBackward
 from tests.gradients import autograd
 from tests.gradients.samples import size_of
-from tests.ops.inputs import NAN
-from tests.ops.samples.attention import long_sequences
+from tests.ops.inputs import NAN, Input
+from tests.ops.samples.attention import attend, long_sequences
 from tests.ops.table import OPS
 from tests.ops.test_attention import NAME, named
 from tests.ops.test_numbers import normal
-from tests.pipelines.support import spec, traced
+from tests.pipelines.support import listed, spec, traced
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 SAMPLES = [one for one in OPS[NAME].samples() if not one.error and "one_nan" not in str(one)]
+# These windows miss a whole tile by one key, and reach one key into the next.
+SAMPLES += named(attend("float16", 256, 256, batch=(), window=(n, n)) for n in (142, 65))
 MOST_ON_THE_CPU = 60_000
 
 
@@ -67,6 +69,16 @@ async def test_rows_that_a_mask_lowers_whole_have_even_weights(gpu, dtype, lengt
     request = ScaledDotProductAttention(x, x, x, mask)
     (grad,) = gpu.submit(Backward(request, gpu.ones(length, 64, dtype=dtype), wrt="value"))
     assert_allclose((await grad.numpy()).astype(float), 1, rtol=2**-7)
+
+
+@pytest.mark.parametrize("layout", ["heads_inside", "offset", "broadcast"])
+async def test_the_strides_of_the_gradient_make_no_difference(gpu, layout):
+    given = Input((2, 2, 130, 64), "float16", layout=layout)
+    x = await gpu.upload(normal(*given.shape), given.dtype)
+    grad = given.view(await gpu.upload(given.storage(np.random.default_rng(0))))
+    request = ScaledDotProductAttention(x, x, x)
+    strided, dense = (gpu.submit(Backward(request, one)) for one in (grad, ops.contiguous(grad)))
+    assert await listed(*strided) == await listed(*dense)
 
 
 def gradients_of(query, key, value, **options):

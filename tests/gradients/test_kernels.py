@@ -16,17 +16,20 @@ from kernels_cuda.kernel import source_of
 from tests.gradients import autograd
 from tests.gradients.test_rules import graph_of
 from tests.kernels.test_compile import assert_compiles, skeleton_of
-from tests.ops.inputs import Input, below, not_finite, spread
+from tests.ops import oracle
+from tests.ops.inputs import Input, below, not_finite, positive, spread
 from tests.ops.rows import call
-from tests.ops.samples.loss_classes import wide_cross_entropies
+from tests.ops.samples.loss_classes import CLASSES, scores, targets, wide_cross_entropies
 from tests.ops.samples.loss_linear import halves
 from tests.ops.samples.norm import affine, weighted
+from tests.ops.table import OPS, run
 from tests.pipelines.support import listed
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 # Part of a warp and a whole block to a row, in packs and not, and then rows that are read twice.
 SHAPES = [(70, 40), (3, 5000), (3, 2049), (3, 8200), (2, 4099)]
+STEPPED = Input((CLASSES,), fill=positive, layout="stepped")
 
 
 def lookup(rows, dtype, **options):
@@ -56,7 +59,11 @@ SAMPLES = {
         call(Input((9, 40)), (40,), bias=Input((40,))),
     ],
     "rms_norm": [weighted(shape, "bfloat16") for shape in SHAPES[::3]],
-    "cross_entropy": [*wide_cross_entropies()],
+    "cross_entropy": [
+        *wide_cross_entropies(),
+        call(scores(), targets(*[3] * 6), ignore_index=3),
+        call(scores(), targets(0, 6, 3, 3, 1, 5), STEPPED, ignore_index=3, label_smoothing=0.2),
+    ],
     "embedding": [
         lookup(9, "float32", padding_idx=-2),
         *(lookup(rows, "bfloat16", padding_idx=2) for rows in (9, 50)),
@@ -78,6 +85,16 @@ def small_chunks(monkeypatch):
 @pytest.mark.parametrize("sample", ROWS, ids=str)
 async def test_gradients_match_pytorch(gpu, sample):
     await autograd.check(gpu, sample)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+async def test_a_loss_in_chunks_matches_pytorch_and_its_backward_gives_it_too(gpu, reduction):
+    sample = replace(in_chunks(300, "float32", reduction=reduction), op="linear_cross_entropy")
+    ran = await run(gpu, sample)
+    fields, (loss,) = vars(autograd.request_of(sample, ran.storages)), ran.results
+    again, _ = gpu.submit(LinearCrossEntropyBackward(**fields, grad=loss, wrt=("input",)))
+    for one in (loss, again):
+        oracle.assert_matches(OPS[sample.op], sample, ran.arrays, [await one.numpy()])
 
 
 async def test_the_kernels_compile():
