@@ -9,13 +9,13 @@ from baracuda_protocol import Backward
 from benchmarks.case import Case, Inputs
 
 
-def on_a_kept_graph(peer: Callable[..., Any], variables: int) -> Callable[..., Any]:
-    """The gradients of the first inputs. Each `grad` keeps its graph, which is freed with it."""
+def on_a_kept_graph(peer: Callable[..., Any], variables: int | None = None) -> Callable[..., Any]:
+    """The gradients of the floats among the first inputs. Each `grad` keeps its own graph."""
 
     def backward(grad: Any, *inputs: torch.Tensor) -> Any:
         if not hasattr(grad, "graph"):
-            leaves = [x.detach().requires_grad_() for x in inputs[:variables]]
-            grad.graph = peer(*leaves, *inputs[variables:]), leaves
+            first = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs[:variables]]
+            grad.graph = peer(*first, *inputs[len(first) :]), [x for x in first if x.requires_grad]
         return torch.autograd.grad(*grad.graph, grad, retain_graph=True)
 
     return backward

@@ -85,9 +85,8 @@ async def row_of(gpu: ba.Service, case: Case, dtype: torch.dtype, rate: float) -
     moved, (ours, *peers) = await measure(gpu, case, dtype)
     torch.cuda.empty_cache()
     share = (moved / ours / rate, case.share)
-    return Row(name_of(case, dtype), "us", ours, min(peers), case.speedup, share=share), peers[
-        0
-    ] / ours
+    row = Row(name_of(case, dtype), "us", ours, min(peers), case.speedup, share=share)
+    return row, peers[0] / ours
 
 
 def compile_peers() -> None:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from baracuda_actor import ops
 from baracuda_protocol import Backward
+from benchmarks.backwards import on_a_kept_graph
 from benchmarks.case import WIDE, Case, normal, twins
 
 ROW, LOGITS, IMAGES = WIDE[1:], (2048, 131072), (256, 256, 64, 64)
@@ -32,16 +33,11 @@ def backward(op: str, size: str, inputs, arguments=lambda *tensors: tensors, **m
     def ours(grad, *tensors):
         return grad.owner.submit(Backward(getattr(ops, op).message(*arguments(*tensors)), grad))
 
-    def peer(grad, *tensors):
-        if not hasattr(grad, "graph"):  # Kept there, it is freed with the inputs.
-            leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
-            grad.graph = getattr(F, op)(*arguments(*leaves)), [x for x in leaves if x.requires_grad]
-        return torch.autograd.grad(*grad.graph, grad, retain_graph=True)
-
     def joined(*grads):
         return torch.cat([grad.flatten() for grad in grads])
 
     name = f"the backward of `{op}`, {size}"
+    peer = on_a_kept_graph(lambda *tensors: getattr(F, op)(*arguments(*tensors)))
     return Case(name, inputs, ours, peer, invariant=joined, **EAGER, **more)
 
 

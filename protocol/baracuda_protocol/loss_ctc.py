@@ -8,9 +8,10 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.errors import BaracudaError, IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import Int, TensorOrInts
 from baracuda_protocol.layout import Layout, Shape
-from baracuda_protocol.loss import Reducing, require_shape
+from baracuda_protocol.loss import Reducing
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.request import Request, message
+from baracuda_protocol.selective import check_grad
 
 
 class Fault(IntEnum):
@@ -101,7 +102,5 @@ class CtcLossBackward(CtcLoss):
     grad: Operand
 
     def infer(self) -> Sequence[Layout]:
-        (loss,) = super().infer()
-        require_shape(loss.shape, grad=self.grad)
-        dtype = shared_dtype(dtypes.FLOATS, log_probs=self.log_probs, grad=self.grad)
-        return [Layout.dense(self.log_probs.shape, dtype)]
+        check_grad(self.grad, *super().infer())
+        return [Layout.dense(self.log_probs.shape, self.log_probs.dtype)]

@@ -10,6 +10,7 @@ from baracuda_protocol.loss import require_shape
 from baracuda_protocol.loss_classes import target_error
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request, message
+from baracuda_protocol.selective import check_grad
 
 
 @message
@@ -60,7 +61,5 @@ class MarginTermsBackward(Rivalry):
     grad: Operand
 
     def infer(self) -> Sequence[Layout]:
-        terms = self.terms()
-        require_shape(terms.shape, grad=self.grad)
-        dtypes.require(self.grad.dtype, frozenset([dtypes.name_of(terms.dtype)]), "grad")
+        check_grad(self.grad, self.terms())
         return [Layout.dense(self.input.shape, self.input.dtype)]

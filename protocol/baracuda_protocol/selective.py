@@ -1,4 +1,4 @@
-"""What the messages share whose one plan makes several gradients."""
+"""What the messages of backward kernels share."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -9,9 +9,9 @@ from baracuda_protocol.errors import BaracudaError, IndexOutOfRangeError, Invali
 from baracuda_protocol.fields import Int, IntOrInts, TensorOrTensors
 from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.limits import MAX_OPERANDS
-from baracuda_protocol.loss import require_shape
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.selective import check_grad
 
 FARTHEST = 2**29
 """The limit of sizes and of scaled coordinates, under which their sums fit in 32 bits."""
@@ -73,8 +73,8 @@ class Regions(Request):
         return [self.pooled()]
 
     def input_gradient(self, grad: Operand) -> Layout:
-        require_shape(self.pooled().shape, grad=grad)
-        return Layout.dense(self.input.shape, shared_dtype(REALS, input=self.input, grad=grad))
+        check_grad(grad, self.pooled())
+        return Layout.dense(self.input.shape, self.input.dtype)
 
     def data_error(self, status: int) -> BaracudaError:
         """The status counts boxes from 1. It is negative if the fault is in the coordinates."""

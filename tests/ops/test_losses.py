@@ -49,7 +49,7 @@ async def test_the_margins_messages_check_what_they_are_given(gpu):
         "rows of classes": MarginTerms(x[:, :0], target),
         "target has shape": MarginTerms(x, target[:, None]),
         "target is float32": MarginTerms(x, x),
-        "grad has shape": MarginTermsBackward(x, target, grad=x),
+        r"must be float32 \(2,\)": MarginTermsBackward(x, target, grad=x),
         "grad is int64": MarginTermsBackward(x, target, grad=target),
     }
     for cause, request in causes.items():
