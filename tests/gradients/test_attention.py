@@ -67,8 +67,11 @@ async def test_rows_that_a_mask_lowers_whole_have_even_weights(gpu, dtype, lengt
     x = await gpu.upload(normal(length, 64), dtype)
     mask = gpu.full((length, length), float(np.finfo("float32").min))
     request = ScaledDotProductAttention(x, x, x, mask)
-    (grad,) = gpu.submit(Backward(request, gpu.ones(length, 64, dtype=dtype), wrt="value"))
-    assert_allclose((await grad.numpy()).astype(float), 1, rtol=2**-7)
+    grads = gpu.submit(Backward(request, gpu.ones(length, 64, dtype=dtype), wrt=("query", "value")))
+    rows, by_query, by_value = [(await one.numpy()).astype(float) for one in (x, *grads)]
+    assert_allclose(by_value, 1, rtol=2**-7)
+    slopes = (rows.sum(1) - rows.sum(1).mean()) / length
+    assert_allclose(by_query, np.tile(slopes @ rows / 8, (length, 1)), atol=2**-7)
 
 
 @pytest.mark.parametrize("layout", ["heads_inside", "offset", "broadcast"])
