@@ -71,7 +71,8 @@ def _windows(builder: Builder, images: Buffer, axes: list[Axis]) -> Buffer:
 def _padded(builder: Builder, images: Buffer, axes: list[Axis]) -> Buffer:
     if not any(axis.before or axis.after for axis in axes):
         return images
-    padded = builder.scratch((*images.layout.shape[:2], *map(_reach, axes)), images.dtype)
+    lengths = [axis.padded for axis in axes]
+    padded = builder.scratch((*images.layout.shape[:2], *lengths), images.dtype)
     inside = padded.layout
     for dim, axis in enumerate(axes, 2):
         inside = inside.narrow(dim, axis.before, axis.length)
@@ -80,14 +81,10 @@ def _padded(builder: Builder, images: Buffer, axes: list[Axis]) -> Buffer:
     return padded
 
 
-def _reach(axis: Axis) -> int:
-    return axis.before + axis.length + axis.after
-
-
 def _suits_hopper(request: UngroupedConv2d) -> bool:
     y, x = request.axes()
     batch, channels, *_ = request.input.shape
-    counts = batch * y.windows * x.windows, request.weight.layout.size, _reach(y), _reach(x)
+    counts = batch * y.windows * x.windows, request.weight.layout.size, y.padded, x.padded
     can_map = _fits_map(y) and (_fits_map(x) or _joins_taps(channels, x))
     return can_map and max(counts) < MAX_COUNT and not _is_plain_product(request)
 
@@ -129,11 +126,11 @@ def _taps_as_channels(builder: Builder, source: Buffer, axis: Axis) -> Buffer:
     *rows, length, channels = source.layout.shape
     sizes = (*rows, axis.windows, ceil_div(axis.size * channels, PACK))
     out = builder.scratch((*sizes[:-1], PACK * sizes[-1]), source.dtype)
-    words: list[Word] = [out.pointer, math.prod(sizes), *sizes, source.pointer]
+    words: list[Word] = [out.pointer, math.prod(sizes), *sizes, *source.strided()]
     builder.launch(
         ["convolution/taps.cuh"],
         template("TapsAsChannels", index_type(source.layout, out.layout)),
-        [*words, *source.layout.strides, length, channels, *_axis_words(axis)],
+        [*words, length, channels, *_axis_words(axis)],
         blocks=ceil_div(math.prod(sizes), 256),
         threads=256,
     )
@@ -150,7 +147,7 @@ def _hopper(builder: Builder, problem: Problem, bias: Buffer | None) -> None:
     plane = y.windows * x.windows
     height, width = _tile(filters, pixels := batch * plane)
     words: list[Word] = [out.pointer]
-    words += [0, 0] if bias is None else [bias.pointer, *bias.layout.strides]
+    words += [0, 0] if bias is None else bias.strided()
     words += [pixels, filters, weight.layout.shape[-1]]
     words += [y.windows, *_axis_words(y), x.windows, *_axis_words(x)]
     pack = next(size for size in (PACK, PACK // 2, 1) if plane % size == 0)

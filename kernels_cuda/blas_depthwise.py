@@ -21,11 +21,11 @@ def _depthwise(request: DepthwiseConv2d, builder: Builder) -> None:
     count, layouts = batch * channels * sharers, [one.layout for one in request.tensors()]
     words: list[Word] = [out.pointer, count, batch, channels, sharers]
     for tensor in request.tensors():
-        words += [builder.tensor(tensor).pointer, *tensor.layout.strides]
+        words += builder.tensor(tensor).strided()
     words += [0, 0] * (request.bias is None)
     for axis in axes:
         words += [axis.length, axis.windows, axis.size, axis.stride, axis.dilation, axis.before]
-    is_far = any(axis.before + axis.length + axis.after >= 2**31 for axis in axes)
+    is_far = any(axis.padded >= 2**31 for axis in axes)
     index = "int64" if is_far else index_type(out.layout, *layouts)
     builder.flops += 2 * out.layout.size * y.size * x.size
     builder.launch(

@@ -57,7 +57,7 @@ def _launch(
     words += [*lengths, PADDING_MODES.index(request.padding_mode), int(bool(request.align_corners))]
     words += sizes
     for one in (image, grid, values, sums or image):
-        words += [one.pointer, *one.layout.strides]
+        words += one.strided()
     index = index_type(image.layout, grid.layout, values.layout)
     builder.launch(
         ["grids.cuh"],

@@ -45,5 +45,4 @@ def _fold(request: Fold, builder: Builder) -> None:
 def _unslid(axis: Axis, stride: int, inner_stride: int) -> Part:
     words = [stride, inner_stride, axis.windows, axis.before, axis.span]
     words += [*divisor(axis.stride), *divisor(axis.dilation)]
-    reach = axis.before + axis.length + axis.after + max(axis.stride, axis.dilation)
-    return Part(part("Unslid"), words, reach=reach)
+    return Part(part("Unslid"), words, reach=axis.padded + max(axis.stride, axis.dilation))

@@ -21,7 +21,7 @@ def _located(request: Resize, axis: Resizing) -> tuple[Array, Array]:
 
 def _matrix(request: Resize, axis: Resizing) -> Any:
     pixels, past = _located(request, axis)
-    if request.mode == "nearest":
+    if request.taps() == 1:
         return mixing(axis.length, pixels[:, None], np.ones(1))
     pairs = np.minimum(pixels[:, None] + np.arange(2), axis.length - 1)
     return mixing(axis.length, pairs, np.stack([1 - past, past], -1))
@@ -29,7 +29,7 @@ def _matrix(request: Resize, axis: Resizing) -> Any:
 
 @twin.register
 def _interpolate(request: Interpolate) -> Any:
-    if request.mode == "nearest":
+    if request.taps() == 1:
         rows, columns = (_located(request, axis)[0] for axis in request.axes())
         return values(request.input)[..., rows[:, None], columns]
     return mixed(widened(request.input), [_matrix(request, axis) for axis in request.axes()])

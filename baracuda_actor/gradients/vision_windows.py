@@ -73,7 +73,7 @@ def _at_peaks(request: LpPool, grad: Tensor) -> Tensor:
 
 
 def _folded(request: LpPool, columns: Tensor) -> Tensor:
-    padded = tuple(axis.length + axis.after for axis in request.axes())
+    padded = tuple(axis.padded for axis in request.axes())
     planes = ops.fold(columns, padded, **_windows(request))
     return planes.reshape(*request.batch(), request.channels(), *padded)[
         (..., *map(slice, request.lengths()))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import IntOrInts
-from baracuda_protocol.layout import MAX_ELEMENTS, Layout
+from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Request, message
 from baracuda_protocol.vision_planes import one_for_each
@@ -43,7 +43,5 @@ class Fold(Request):
         shape, (size, count) = self.input.shape, self._unfolding().infer()[0].shape
         if len(shape) not in (2, 3) or not shape[-2] or shape[-2] % size or shape[-1] != count:
             raise InvalidRequestError(f"input has shape {shape}, not (N, C * {size}, {count})")
-        if max(axis.before for axis in self.axes()) > MAX_ELEMENTS:
-            raise InvalidRequestError(f"padding={self.padding} is more than 2**56")
         lengths = [axis.length for axis in self.axes()]
         return [Layout.dense((*shape[:-2], shape[-2] // size, *lengths), self.input.dtype)]

@@ -48,6 +48,10 @@ class Resize(Request):
     def axes(self) -> list[Resizing]:
         raise NotImplementedError
 
+    def taps(self) -> int:
+        """An image that keeps its size is copied, so that no infinity meets a weight of 0."""
+        return 1 if all(axis.length == axis.results for axis in self.axes()) else TAPS[self.mode]
+
     def coordinate_dtype(self) -> DType:
         """On a GPU PyTorch picks the nearest pixel in float32, whatever the image holds."""
         wide = dtypes.widened(self.tensors()[0].dtype)

@@ -8,7 +8,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import COMPLEX, FLOATS
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import Int, IntOrInts
-from baracuda_protocol.layout import Layout, Shape
+from baracuda_protocol.layout import MAX_ELEMENTS, Layout, Shape
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.request import Composite, Request, message, shared_dtype
 
@@ -28,8 +28,12 @@ class Axis(NamedTuple):
         return (self.size - 1) * self.dilation + 1
 
     @property
+    def padded(self) -> int:
+        return self.before + self.length + self.after
+
+    @property
     def windows(self) -> int:
-        return (self.before + self.length + self.after - self.span) // self.stride + 1
+        return (self.padded - self.span) // self.stride + 1
 
 
 class Windowed(Request):
@@ -77,8 +81,10 @@ class Windowed(Request):
         """How many windows fit along each axis."""
         for axis in (axes := self.axes()):
             if axis.windows < 1:
-                padded = axis.before + axis.length + axis.after
-                raise InvalidRequestError(f"a window of {axis.span} does not fit in {padded}")
+                raise InvalidRequestError(f"a window of {axis.span} does not fit in {axis.padded}")
+        padded = *self.batch(), self.channels(), *(axis.padded for axis in axes)
+        if math.prod(padded) > MAX_ELEMENTS:
+            raise InvalidRequestError(f"with its padding, shape {padded} has over 2**56 elements")
         return tuple(axis.windows for axis in axes)
 
     def batch(self) -> Shape:

@@ -6,7 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_actor as ba
 from baracuda_actor import InvalidRequestError, ops
-from baracuda_protocol import Backward, FractionalMaxPool2d, GridSample, Layout, Operand
+from baracuda_protocol import (
+    Backward,
+    FractionalMaxPool2d,
+    GridSample,
+    Interpolate,
+    Layout,
+    Operand,
+)
 from baracuda_protocol.vision_pools import (
     AdaptiveAvgPoolBackward,
     AdaptiveMaxPoolBackward,
@@ -57,6 +64,42 @@ async def test_one_gradient_of_a_sampling_is_what_it_is_beside_the_other(gpu, na
 async def test_a_cubic_of_nan_is_nan(gpu):
     sampled = ops.grid_sample(gpu.ones(1, 1, 2, 2), gpu.full((1, 1, 1, 2), np.nan), "bicubic")
     assert np.isnan(await sampled.item())
+
+
+async def test_resizing_to_the_same_size_spreads_no_infinity(gpu):
+    host = np.array([[[[1, -np.inf, 2], [3, 4, np.nan]]]], "float32")
+    x = await gpu.upload(host)
+    request = Interpolate(x, (2, 3), mode="bilinear")
+    assert_array_equal(await gpu.submit(request).numpy(), host)
+    assert_array_equal(await gpu.submit(Backward(request, x)).input.numpy(), host)
+
+
+async def test_the_gradient_of_a_nearest_pixel_follows_its_rounding(gpu):
+    """At this size, the place of a pixel among the results rounds both ways."""
+    resized = ops.interpolate.message(
+        gpu.arange(150, dtype="float32").reshape(1, 1, 1, -1), (1, 54)
+    )
+    pixels = (await gpu.submit(resized).numpy()).astype(int).ravel()
+    grad = gpu.submit(Backward(resized, gpu.ones(1, 1, 1, 54))).input
+    assert_array_equal((await grad.numpy()).ravel(), np.bincount(pixels, minlength=150))
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        (ops.adaptive_avg_pool2d, {"output_size": 4}),
+        (ops.adaptive_max_pool2d, {"output_size": 4}),
+        (ops.fractional_max_pool2d, {"kernel_size": 2, "output_size": 4, "seed": 1, "draw": 0}),
+        (ops.interpolate, {"size": 4, "mode": "bilinear"}),
+        (ops.grid_sample, {}),
+    ],
+)
+async def test_a_gradient_may_have_any_strides(gpu, op, options):
+    grid = [gpu.randn(2, 4, 4, 2, seed=2)] * (op is ops.grid_sample)
+    request = op.message(gpu.randn(2, 3, 6, 9, seed=1), *grid, **options)
+    grad = gpu.randn(2, 3, 4, 8, seed=3)[..., ::-2].transpose(2, 3)
+    found, expected = (gpu.submit(Backward(request, one)).input for one in (grad, grad.clone()))
+    assert_allclose(await found.numpy(), await expected.numpy(), atol=1e-5)
 
 
 def of(*shape, dtype="float32"):

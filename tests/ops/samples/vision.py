@@ -6,6 +6,8 @@ from torch.nn import functional
 from tests.ops.inputs import COMPLEX, FLOATS, INF, Input, positive, small, varied
 from tests.ops.rows import Op, call, roundings
 
+FAR = 2**40
+
 
 def images(dtype="float32", fill=varied, layout="dense"):
     return Input((2, 4, 6, 9), dtype, fill, layout)
@@ -81,6 +83,7 @@ def folds():
     yield call(Input((2, 8, 5)), 3, 2).refused("not \\(N, C \\* 4, 4\\)")
     yield call(Input((2, 16, 1)), 3, 4).refused("a window of 4 does not fit in 3")
     yield call(Input((2, 8, 4)), (3, 3, 3), 2).refused("output_size=")
+    yield call(Input((2, 4, 4)), 3, 2, 1, FAR, 2 * FAR).raises("with its padding")
 
 
 def fold_error(precision, expected, x, *args, **kwargs):
@@ -113,6 +116,7 @@ def pools_2d():
     yield call(Input((4, 6, 9), layout="transposed"), -INF, (1, 2), (4, 3), True)
     yield call(Input((3, 9, 40), fill=positive), 3, (5, 20), 7, True)
     yield call(images(), 2, 2, 0).refused("stride=0")
+    yield call(images(), 2, FAR, FAR, True).raises("with its padding")
     yield call(Input((6, 9)), 2, 2).refused("must have 3 dimensions")
 
 
@@ -126,6 +130,7 @@ def halves(*shapes, layout="dense"):
 
 def convolutions_1d():
     yield call(*halves((24, 300), (3, 24, 2), layout="transposed"), stride=2, dilation=5)
+    yield call(*halves((2, 3, 11), (5, 3, 3)), None, 2, 3, 4)
     yield call(signals(layout="transposed"), Input((6, 2, 2)), None, 2, 3, 4, 2)
     yield call(signals("bfloat16"), Input((4, 1, 4), "bfloat16"), padding="same", groups=4)
     yield call(signals("complex64"), Input((4, 1, 3), "complex64"), groups=4)
@@ -144,12 +149,14 @@ def convolutions_2d():
     yield call(*halves((5, 72, 11, 7), (130, 72, 2, 2), (130,), layout="stepped"), (2, 1), (1, 0))
     yield call(*halves((2, 20, 5, 7), (3, 20, 2, 4)), padding="same", dilation=(3, 1))
     yield call(*halves((2, 4, 2, 4), (5, 4, 1, 1), (5,)))
-    yield call(*halves((2, 4, 11, 3), (5, 4, 2, 2)), stride=(9, 1), padding=1)
+    yield call(*halves((2, 4, 11, 3), (5, 4, 2, 2)), None, (9, 1), 1, (2, 3))
     yield call(Input((4, 6, 9)), Input((5, 4, 1, 1)), Input((5,)), padding="valid")
-    yield call(images(fill=small), Input((4, 1, 2, 3)), Input((4,)), 1, "same", (3, 2), 4)
+    bias = Input((4,), layout="stepped")
+    yield call(images(fill=small), Input((4, 1, 2, 3)), bias, 1, "same", (3, 2), 4)
     yield call(Input((0, 4, 6, 9)), Input((5, 4, 3, 2)))
     yield call(images(), Input((5, 4, 3))).refused("must have 4 dimensions")
     yield call(images(), Input((5, 4, 7, 1))).refused("does not fit")
+    yield call(images(), Input((4, 1, 2, 2)), None, FAR, FAR, 1, 4).raises("with its padding")
 
 
 def product_error(precision, expected, x, weight, bias=None, *args, **kwargs):
