@@ -1,6 +1,7 @@
 """Compares the gradients of a sample of the op table with those of PyTorch's autograd."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -93,23 +94,27 @@ def where_defined(request, tensors, result, shape):
     return spoilt.sum_to_size(shape) == 0
 
 
-async def check(gpu, sample):
+async def stepped(gpu, array):
+    """Its elements lie two apart, between NaNs."""
+    pairs = np.stack([array, np.full_like(array, np.nan)], -1)
+    return (await gpu.upload(pairs.reshape(-1)))[::2].reshape(array.shape)
+
+
+async def check(gpu, sample, has_stepped_grads=False):
     storages = arrays_of(sample)
     tensors = views_of(sample, [await gpu.upload(one) for one in storages])
     request = request_of(sample, tensors)
     variables, grads = variables_of(request, tensors), grads_for(request)
-    given = [None if one is None else await gpu.upload(one) for one in grads]
+    upload = partial(stepped, gpu) if has_stepped_grads else gpu.upload
+    given = [None if one is None else await upload(one) for one in grads]
     found = gpu.submit(Backward(request, given, wrt=[*variables]))
     inputs = list(map(oracle.wide, views_of(sample, storages)))
-    result, expected = ask_autograd(sample, inputs, grads, variables.values())
-    further = further_errors(
-        sample, request, inputs, grads, dict(zip(variables, expected, strict=True))
-    )
-    for (name, place), ours, theirs in zip(variables.items(), found, expected, strict=True):
+    result, gradients = ask_autograd(sample, inputs, grads, variables.values())
+    expected = dict(zip(variables, gradients, strict=True))
+    further = further_errors(sample, request, inputs, grads, expected)
+    for (name, place), ours in zip(variables.items(), found, strict=True):
         assert (ours.shape, ours.dtype) == (tensors[place].shape, tensors[place].dtype)
-        allowed = allowed_error(theirs, [ours.dtype.name, grads[0].dtype.name]) + further.get(
-            name, 0
-        )
+        allowed = allowed_error(expected[name], [ours.dtype.name, grads[0].dtype.name])
         is_defined = where_defined(request, inputs, result, ours.shape)
-        actual = oracle.wide(await ours.numpy()).where(is_defined, theirs)
-        oracle.assert_close(actual, theirs, ours.dtype.name, allowed)
+        actual = oracle.wide(await ours.numpy()).where(is_defined, expected[name])
+        oracle.assert_close(actual, expected[name], ours.dtype.name, allowed + further.get(name, 0))

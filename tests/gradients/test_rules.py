@@ -18,9 +18,9 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 async def test_gradients_match_pytorch(gpu, name):
-    for sample in chosen(name):
+    for number, sample in enumerate(chosen(name)):
         try:
-            await autograd.check(gpu, sample)
+            await autograd.check(gpu, sample, has_stepped_grads=number % 2 == 1)
         except Exception as error:
             error.add_note(str(sample))
             raise
