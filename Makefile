@@ -5,6 +5,9 @@ CUDA := 'cuda-toolkit==13.0.*'
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard baracuda_actor/native/*)
 HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
 
+# Tests start hundreds of processes, which share the bytecode of what they import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs
 
 demo: .venv/demo.stamp
@@ -32,5 +35,5 @@ $(BIN)/pip:
 
 # The CUDA packages are needed even with no GPU, since the tests compile every kernel.
 .venv/dev.stamp: $(BUILD_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[dev]' $(CUDA)
+	$(BIN)/pip install -q --no-compile -e '.[dev]' $(CUDA)
 	touch $@ .venv/demo.stamp
