@@ -115,7 +115,7 @@ def problem_of(
 ) -> Problem:
     """Any tensors after the query, the key and the value have the shape of the output."""
     *outer, heads = request.batch_shape() or (1,)
-    buffers = [*tensors[:3], *_options(builder, request), *tensors[3:]]
+    buffers = [*tensors, *_options(builder, request)]
     groups = [1, request.group_of(request.key), request.group_of(request.value)]
     groups += [1] * (len(buffers) - 3)
     layouts = [
@@ -130,18 +130,18 @@ def problem_of(
     words += [depth, value_depth, *request.reach(), request.causal_align == "bottom_right"]
     words += [lengths is not None and lengths.dtype.itemsize == 8, float(request.score_scale())]
     per_head: list[list[Word]] = []
-    matrices = []
     for buffer, layout, sequence, group in zip(buffers, layouts, sequences, groups, strict=True):
         head, row, column = layout.strides[-3:]
         start = 0 if buffer is None else buffer.pointer
         per_head.append([start, *sequence.strides, head, group, row, column])
-        if buffer is not None:
-            matrices.append(
-                buffer.view(joined(sequence, layout.take(range(len(outer), layout.ndim))))
-            )
-    words += chain(*per_head[:6], [output, lse, 0 if lengths is None else builder.status()])
-    del matrices[3 : 3 + len(matrices) - len(tensors)]  # Those of the options.
-    return Problem([*words, *chain(*per_head[6:])], matrices)
+    inputs, further, options = per_head[:3], per_head[3:-3], per_head[-3:]
+    status = 0 if lengths is None else builder.status()
+    words += chain(*inputs, *options, [output, lse, status], *further)
+    matrices = [
+        buffer.view(joined(sequence, layout.take(range(len(outer), layout.ndim))))
+        for buffer, layout, sequence in zip(tensors, layouts, sequences, strict=False)
+    ]
+    return Problem(words, matrices)
 
 
 def _options(builder: Builder, request: Attending) -> list[Buffer | None]:
