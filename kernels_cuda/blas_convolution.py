@@ -7,7 +7,7 @@ from baracuda_protocol.blas_convolution import UngroupedConv2d
 from baracuda_protocol.vision_windows import Axis
 from kernels_cuda.blas import multiply
 from kernels_cuda.calls import TensorMap, Word
-from kernels_cuda.geometry import ceil_div, index_type, is_packable
+from kernels_cuda.geometry import MULTIPROCESSORS, ceil_div, index_type, is_packable
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into, fill, map_into, padded_copy, reshaped
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
@@ -22,7 +22,6 @@ MAX_SPAN = 128
 """Of a window in an im2col map of images. Their padding must be less."""
 MAX_COUNT = 2**30
 """Hopper's kernel counts pixels, weights and coordinates in 32 bits."""
-MULTIPROCESSORS = 132
 SHARED_BYTES = 220 * 1024
 TILE_OVERHEAD = 32
 """What a tile costs whatever its width, in pixels."""

@@ -8,6 +8,11 @@ from baracuda_protocol.dtypes import DType
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import ALIGNMENT, Layout, coalesce
 
+WARP = 32
+MULTIPROCESSORS = 132
+"""Those of an H100. Plans are tuned for so many, and are right for any number."""
+THREADS_TO_FILL_DEVICE = 2**17
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)

@@ -11,13 +11,11 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.gguf import MAX_INTEGER_ROWS, half_for
 from baracuda_protocol.layout import ALIGNMENT, Layout
 from kernels_cuda.calls import Pointer, Word
-from kernels_cuda.geometry import ceil_div, is_packable, power_of_two_above
+from kernels_cuda.geometry import MULTIPROCESSORS, ceil_div, is_packable, power_of_two_above
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into
 from kernels_cuda.plan import Buffer, Builder
 
-MULTIPROCESSORS = 132
-"""Those of an H100. Other counts cost only speed."""
 LONE_THREADS, FEW_THREADS = 1024, 512
 """In the one block of a multiprocessor, for one row of input and for up to 8."""
 LONE_BATCH, FEW_BATCH = 4, 4

@@ -13,11 +13,19 @@ from baracuda_protocol.operand import Operand
 from kernels_cuda.blas import multiply_matrices, readable
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import fold_last
-from kernels_cuda.geometry import ceil_div, coalesced, index_type, joined, power_of_two_above
+from kernels_cuda.geometry import (
+    THREADS_TO_FILL_DEVICE,
+    WARP,
+    ceil_div,
+    coalesced,
+    index_type,
+    joined,
+    power_of_two_above,
+)
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into, dense, dense_copy, fill, reshaped
 from kernels_cuda.plan import Buffer, Builder, Constant, planner
-from kernels_cuda.rows import THREADS_TO_FILL_DEVICE, WARP, lie_alike
+from kernels_cuda.rows import lie_alike
 from kernels_cuda.source import Input, Source
 
 HEADER = "cross_entropy.cuh"

@@ -7,7 +7,7 @@ from baracuda_protocol.layout import ALIGNMENT
 from baracuda_protocol.norm_backward import AffineBackward, RowBackward
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import Fold, fold_into
-from kernels_cuda.geometry import ceil_div, is_packable, power_of_two_above
+from kernels_cuda.geometry import MULTIPROCESSORS, ceil_div, is_packable, power_of_two_above
 from kernels_cuda.kernel import template
 from kernels_cuda.map import dense, dense_copy, fill, reshaped
 from kernels_cuda.plan import Buffer, Builder, planner
@@ -17,8 +17,6 @@ THREADS = 512
 PACKS = 2
 SINGLES_BYTES = 32
 """A thread holds so many packs of a row, or as many elements as fill this once they are widened."""
-BLOCKS = 132
-"""The SMs of an H100. Blocks run long, so all should be resident at once."""
 
 
 @planner.register
@@ -67,7 +65,8 @@ def _launch(
     streams, lanes = size > THREADS * held, min(power_of_two_above(ceil_div(size, held)), THREADS)
     holds_sums = isinstance(request, AffineBackward) and not streams
     resident = 1 if holds_sums else 2
-    blocks = min(ceil_div(rows * lanes, THREADS), BLOCKS * resident)
+    # Blocks run long, so all should be resident at once.
+    blocks = min(ceil_div(rows * lanes, THREADS), MULTIPROCESSORS * resident)
     count = blocks * THREADS // lanes
     parts = {name: builder.scratch((count, size), wide) for name in results if name != "input"}
 

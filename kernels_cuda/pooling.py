@@ -7,19 +7,23 @@ from typing import NamedTuple
 from baracuda_protocol.dtypes import DType
 from baracuda_protocol.layout import Layout, Shape
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import ceil_div, index_type, power_of_two_above
+from kernels_cuda.geometry import (
+    THREADS_TO_FILL_DEVICE,
+    WARP,
+    ceil_div,
+    index_type,
+    power_of_two_above,
+)
 from kernels_cuda.kernel import template
 from kernels_cuda.map import reshaped
 from kernels_cuda.plan import Buffer, Builder
 
 HEADERS = ("pooling/axes.cuh", "pooling/actions.cuh")
 THREADS = 256
-WARP = 32
 DEPTHS = (4, 8)
 """The planes that a thread takes, if there are few and if there are many."""
 ROW_TAPS = 4
 """With more of a row's taps for each thread, a warp's load would touch too many lines."""
-THREADS_TO_FILL_DEVICE = 2**17
 MIN_TAPS = 16
 """A thread folds at least this many before its window is worth sharing further."""
 

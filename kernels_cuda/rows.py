@@ -7,6 +7,8 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.layout import ALIGNMENT, Layout
 from kernels_cuda.calls import Word
 from kernels_cuda.geometry import (
+    THREADS_TO_FILL_DEVICE,
+    WARP,
     ceil_div,
     coalesced,
     index_type,
@@ -21,13 +23,11 @@ from kernels_cuda.plan import Buffer, Builder
 from kernels_cuda.source import Source
 
 THREADS = 256
-WARP = 32
 HELD_BYTES = 128
 """What a thread keeps of its row. Twice as much would leave too few threads to hide latency."""
 FEW_SINGLES = 8
 FEW_PACKS = 256
 RESIDENT_THREADS = 1024
-THREADS_TO_FILL_DEVICE = 2**17
 _HOPPER_TEAMS = [(1, 1), (2, 1), (4, 1), (4, 2), (4, 4)]
 """The threads of a block, in multiples of `THREADS`, and the blocks of a cluster.
 

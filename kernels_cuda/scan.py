@@ -10,6 +10,7 @@ from baracuda_protocol.scan import Scan
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import Fold, in_packs
 from kernels_cuda.geometry import (
+    THREADS_TO_FILL_DEVICE,
     as_rows,
     ceil_div,
     coalesced,
@@ -29,7 +30,6 @@ HELD_BYTES = 128
 MAX_ITEMS = 8
 SHORT_ROW = 16
 MIN_COLUMNS = 8
-THREADS_TO_FILL_DEVICE = 2**17
 MIN_CHUNK = 32
 POSTING_WORDS = 4
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from baracuda_protocol.layout import Shape
 from kernels_cuda.calls import Word
-from kernels_cuda.geometry import ceil_div
+from kernels_cuda.geometry import WARP, ceil_div
 from kernels_cuda.kernel import template
 from kernels_cuda.plan import Builder
 from kernels_cuda.solver.matrices import Matrices
 
-WARP = 32
 MAX_ORDER = 64
 MIN_TALL_BATCH = 8
 """Longer columns take one thread long, which pays only where cuSOLVER would loop over many."""

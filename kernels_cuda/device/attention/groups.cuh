@@ -3,9 +3,6 @@
 
 #include "wgmma.cuh"
 
-// The shuffle shows the compiler that a warp agrees, which keeps descriptors in uniform registers.
-inline int for_whole_warp(int value) { return __shfl_sync(~0u, value, 0); }
-
 // The group that loads keeps so many registers for each thread, and those that multiply take the rest.
 template <int Count> void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(Count)); }
 template <int Count> void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(Count)); }

@@ -39,6 +39,9 @@ private:
     }
 };
 
+// The shuffle shows the compiler that a warp agrees, which keeps descriptors in uniform registers.
+inline int for_whole_warp(int value) { return __shfl_sync(~0u, value, 0); }
+
 // The compiler takes a product's registers for ready at once. These keep their uses on one side.
 inline void pin(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
 inline void pin(uint32& value) { asm volatile("" : "+r"(value) :: "memory"); }

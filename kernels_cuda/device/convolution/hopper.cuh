@@ -177,8 +177,7 @@ struct HopperConvolution {
             baracuda::fence_proxy();
         }
         __syncthreads();
-        // The shuffle shows the compiler that a warp agrees, which keeps descriptors in uniform registers.
-        int number = __shfl_sync(~0u, threadIdx.x / 32, 0);
+        int number = for_whole_warp(threadIdx.x / 32);
         if (number < warps) {
             Warp warp{p, shared, number};
             each_tile(p, [&](int filter, uint32 pixel) { warp.compute(filter, pixel); });
