@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import logging
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,13 @@ class Compiler:
         self._context = hashlib.sha256(repr(identity).encode())
         for header in sorted([*DEVICE_CODE.rglob("*.cuh"), *runtime.glob("cuda_[fb][fp]*.h*")]):
             self._context.update(hashlib.sha256(header.read_bytes()).digest())
-        self._cache = _open_cache(cache_dir, cache_size)
+        self._cache_dir, self._cache_size = cache_dir, cache_size
         self.counts = Counter[str]()
+
+    @cached_property
+    def _cache(self) -> Any:
+        """Opening it reads the size of every entry, so that waits until a kernel is needed."""
+        return _open_cache(self._cache_dir, self._cache_size)
 
     def cubin(self, source: str) -> bytes:
         """The machine code for `source`. A cache that is damaged or read-only costs only time."""
