@@ -13,7 +13,7 @@ from typing import Literal
 from baracuda_protocol import Linear, Matmul, dtypes
 from baracuda_protocol.blas import Update, function_of
 from baracuda_protocol.layout import ALIGNMENT, Layout, broadcast_shapes
-from kernels_cuda import matvec
+from kernels_cuda import matvec, small_product
 from kernels_cuda.calls import Gemm, Matrix, Pointer, Word
 from kernels_cuda.geometry import coalesced
 from kernels_cuda.map import copy_into, dense_copy, fill, map_into
@@ -48,6 +48,8 @@ def _linear(request: Linear, builder: Builder) -> None:
     fuses_bias = bias is None or (has_epilogue and _is_bias_row(bias.layout, columns.shape[1]))
     fused = _IN_EPILOGUE.get(function, "Identity") if has_epilogue and fuses_bias else "Identity"
     pointer = bias.pointer if bias is not None and fuses_bias else None
+    if fuses_bias and small_product.launch(builder, rows, weight, pointer, function):
+        return
     fused = multiply(builder, out, rows, weight.view(columns), request.tf32, pointer, fused)
     if bias is not None and not fuses_bias:
         inputs: list[Input] = [out, bias, Constant.of(1, out.dtype)]

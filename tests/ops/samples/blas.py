@@ -6,7 +6,7 @@ import torch
 from pydantic import ValidationError
 from torch.nn import functional
 
-from tests.ops.inputs import COMPLEX, FLOATS, INF, NAN, VIEWS, Input, given, spread
+from tests.ops.inputs import COMPLEX, FLOATS, HALVES, INF, NAN, VIEWS, Input, given, spread
 from tests.ops.rows import Op, call
 
 TF32_EPSILON = 2**-10
@@ -116,6 +116,9 @@ def linears():
     yield from (layer(rows, width) for rows, width in [((0, 8), 4), ((3, 8), 0), ((3, 0), 4)])
     yield from (layer((1, 1032), 1025, dtype) for dtype in ("float32", "bfloat16"))
     yield layer((1024, 1032), 1)
+    for rows, width in [((2, 8), 1), ((33, 520), 19), ((17, 2056), 111), ((3, 4096), 9)]:
+        yield from (layer(rows, width, dtype, activation="gelu") for dtype in HALVES)
+    yield layer((129, 64), 1025, "float16", activation="gelu_tanh")
     yield layer((3, 0), 4, activation="silu")
     yield layer((3, 0), 4, has_bias=False)
     yield layer((64, 256), 48, activation="relu", tf32=True)
