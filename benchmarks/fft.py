@@ -21,6 +21,18 @@ CASES = [
     ("fft2", (16, 2048, 2048), {}, 0.97),
     ("ifftn", CUBE, {}, 0.97),
 ]
+LENGTHS = range(2, 2002)
+
+
+async def plan_growth(gpu: ba.Service) -> Row:
+    """The first half fills the cache of plans, and loads most of cuFFT's kernels."""
+    x, free = await gpu.from_dlpack(randn(LENGTHS.stop, dtype=torch.complex64)), []
+    for half in LENGTHS[::2], LENGTHS[1::2]:
+        for length in half:
+            await ops.fft(x[:length])
+        free.append(torch.cuda.mem_get_info()[0])
+    name = f"device memory that the second half of {len(LENGTHS):,} lengths adds"
+    return Row(name, "MiB", (free[0] - free[1]) / 2**20)
 
 
 async def rows() -> AsyncIterator[Row]:
@@ -34,3 +46,4 @@ async def rows() -> AsyncIterator[Row]:
             name += "".join(f", over dimension {dim}" for dim in options.values())
             ours, peer = (partial(getattr(module, op), **options) for module in (ops, torch.fft))
             yield await contest(gpu, name, ours, peer, [x], target)
+        yield await plan_growth(gpu)

@@ -50,6 +50,9 @@ async def rows() -> AsyncIterator[Row]:
         stream.synchronize()
         return total
 
+    async def blocking() -> torch.Tensor:
+        return add_and_wait()
+
     async with ba.Service("cuda") as gpu:
         x, y = await twin_of(gpu, a), await twin_of(gpu, b)
         await check(x + y, a + b)
@@ -57,8 +60,10 @@ async def rows() -> AsyncIterator[Row]:
 
         figures = await side_by_side(*(partial(latency, r) for r in requests), rounds=5)
         yield Row("one awaited `add`, against `to_thread`", "us", *figures, target=3)
+        figures = await side_by_side(*(partial(latency, r) for r in (requests[0], blocking)), 5)
+        yield Row("the same, against blocking the loop with `synchronize`", "us", *figures)
         figures = await side_by_side(*(partial(rate, r) for r in requests), rounds=3)
-        yield Row(f"the same from {CLIENTS} clients", "requests/s", *figures, 15, True)
+        yield Row(f"from {CLIENTS} clients, against `to_thread`", "requests/s", *figures, 15, True)
 
         async def our_cost() -> float:
             """Includes what the loop's thread spends later, in settling the requests."""
