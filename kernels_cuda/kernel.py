@@ -1,7 +1,7 @@
 """One instance of a kernel template, and the source that compiles it.
 
 A kernel is a C++ struct with `threads`, a `Params` made of 64-bit words, and `run(params)`.
-One that takes tensor maps has `run(params, maps)`.
+One that takes tensor maps has `run(params, maps)`. `device/overlap.cuh` says how they start.
 """
 
 import hashlib
@@ -54,6 +54,7 @@ static_assert(sizeof({self.name}_t::Params) == 8 * {self.words});
 static_assert({self.name}_t::threads == {self.threads});
 extern "C" __global__ void __launch_bounds__({bounds}){cluster}
 {self.name}(const __grid_constant__ {self.name}_t::Params params{maps if self.maps else ""}) {{
+    await_turn<{self.name}_t>(params);
     {self.name}_t::run(params{", maps.each" if self.maps else ""});
 }}
 """
@@ -107,7 +108,7 @@ class SourceKernel(NamedTuple):
 def source_of(kernels: Iterable[Kernel]) -> str:
     kernels = list(kernels)
     parts = dict.fromkeys(part for one in kernels for part in (one.preamble, one.definition()))
-    headers = {header for kernel in kernels for header in kernel.headers}
+    headers = {"overlap.cuh", *(header for kernel in kernels for header in kernel.headers)}
     if any("float8" in part for part in parts):
         headers.add("float8.cuh")
     return "".join([*(f'#include "{header}"\n' for header in sorted(headers)), *parts])

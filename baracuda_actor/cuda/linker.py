@@ -23,6 +23,8 @@ from kernels_cuda.calls import (
 from kernels_cuda.plan import Plan
 
 _RESERVED_VALUES = {SCRATCH: _lane.VALUE_SCRATCH, STATUS: _lane.VALUE_STATUS}
+_MAY_START_EARLY = struct.pack("QQ56x", 6, 1)
+"""A `CUlaunchAttribute` that turns on programmatic stream serialisation."""
 
 
 class Linker:
@@ -105,7 +107,8 @@ def _launch(call: Launch, linker: Linker) -> None:
         blocks = min(blocks, linker.kernels.multiprocessors // kernel.cluster * kernel.cluster)
     if call.maps:
         arguments.append(linker.maps(call.maps))
-    _add_launch(linker, kernel, (blocks, 1, 1, kernel.threads, 1, 1), arguments)
+    geometry = (blocks, 1, 1, kernel.threads, 1, 1)
+    _add_launch(linker, kernel, geometry, arguments, starts_early=linker.kernels.is_hopper)
 
 
 @emit.register
@@ -114,18 +117,24 @@ def _launch_source(call: SourceLaunch, linker: Linker) -> None:
         linker.maps([one]) if isinstance(one, TensorMap) else linker.block(*one)
         for one in call.arguments
     ]
-    _add_launch(linker, call.kernel, (*call.grid, *call.block), arguments)
+    _add_launch(linker, call.kernel, (*call.grid, *call.block), arguments, starts_early=False)
 
 
 def _add_launch(
-    linker: Linker, kernel: Kernel, geometry: Sequence[int], arguments: Sequence[int]
+    linker: Linker,
+    kernel: Kernel,
+    geometry: Sequence[int],
+    arguments: Sequence[int],
+    starts_early: bool,
 ) -> None:
-    """Each argument is given by its address."""
-    function = linker.kernels.function(kernel)
-    parameters = linker.block(*arguments)
-    node = struct.pack("Q7IQQQQ", function, *geometry, kernel.shared, parameters, 0, 0, 0)
-    linker.kernel_node = list(memoryview(node).cast("Q"))
-    rest = (kernel.shared, linker.handles.stream, parameters, 0)
-    linker.assembler.call(
-        f"launching {kernel.name}", _driver_function("cuLaunchKernel"), function, *geometry, *rest
-    )
+    """Each argument is given by its address. A kernel that starts early must `await_turn`."""
+    function, sizes = linker.kernels.function(kernel), (*geometry, kernel.shared)
+    parameters, attributes = linker.block(*arguments), linker.block(*_words(_MAY_START_EARLY))
+    linker.kernel_node = _words(struct.pack("Q7IQQQQ", function, *sizes, parameters, 0, 0, 0))
+    config = struct.pack("7IQQQ", *sizes, linker.handles.stream, attributes, starts_early)
+    rest = (linker.block(*_words(config)), function, parameters, 0)
+    linker.assembler.call(f"launching {kernel.name}", _driver_function("cuLaunchKernelEx"), *rest)
+
+
+def _words(packed: bytes) -> list[int]:
+    return list(memoryview(packed).cast("Q"))

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "elementwise.cuh"
+#include "overlap.cuh"
 #include "warp.cuh"
 
 template <class T, int Rows, int Threads, int Batch, bool Normed, bool Gated>
@@ -45,11 +46,21 @@ struct Matvec {
         }
     }
 
+    static int64 start_of(const Params& p, int r) {
+        int64 row = min(int64(blockIdx.x) * outputs + r % outputs, p.rows - 1);
+        return (r < outputs ? p.matrix : p.gates) + row * p.leading * sizeof(T);
+    }
+
+    // Later blocks than these start too late to gain.
+    static void prefetch(const Params& p) {
+        int line = threadIdx.x / Rows;
+        if (blockIdx.x < 1024 && 8 * line < p.packs) prefetch_line(start_of(p, threadIdx.x % Rows) + 128 * line);
+    }
+
     static void run(const Params& p) {
-        int64 top = int64(blockIdx.x) * outputs, own = top + threadIdx.x, starts[Rows];
+        int64 own = int64(blockIdx.x) * outputs + threadIdx.x, starts[Rows];
 #pragma unroll
-        for (int r = 0; r < Rows; r++)
-            starts[r] = (r < outputs ? p.matrix : p.gates) + min(top + r % outputs, p.rows - 1) * p.leading * sizeof(T);
+        for (int r = 0; r < Rows; r++) starts[r] = start_of(p, r);
         bool has_output = threadIdx.x < outputs && own < p.rows;
         Pack<T, 1> bias = {T(0.0f)};
         if (has_output && p.bias) bias = load<T>(p.bias, own);

@@ -4,6 +4,7 @@ import ctypes
 from types import SimpleNamespace
 
 import pytest
+from cuda.bindings.driver import CUlaunchAttribute, CUlaunchConfig
 
 from baracuda_actor import _lane
 from baracuda_actor.cuda import driver, linker
@@ -46,9 +47,11 @@ def builder_of(shape):
     return builder, builder.tensor(Operand(layout, 0)), builder.results[0]
 
 
-def linked(builder, *addresses):
+def linked(builder, *addresses, is_hopper=True):
     """The plan's one call, with its operands at these addresses, and its table of values."""
-    kernels = SimpleNamespace(function=lambda kernel: 1, multiprocessors=MULTIPROCESSORS)
+    kernels = SimpleNamespace(
+        function=lambda kernel: 1, multiprocessors=MULTIPROCESSORS, is_hopper=is_hopper
+    )
     one = linker.Linker(
         builder.finish(), 2, SimpleNamespace(stream=0, destroy_dropped=int), kernels
     )
@@ -68,7 +71,7 @@ def test_maps_are_encoded_innermost_first_into_the_second_parameter(calls):
     assert part.linked.run() is None
 
     names, (first, second, launch) = zip(*calls, strict=True)
-    assert names == ("cuTensorMapEncodeTiled", "cuTensorMapEncodeTiled", "cuLaunchKernel")
+    assert names == ("cuTensorMapEncodeTiled", "cuTensorMapEncodeTiled", "cuLaunchKernelEx")
     assert first[1:4] == (1, 4, 4096 + 128) and second[1:4] == (1, 1, 2**40)
     assert read(ctypes.c_uint64, first[4], 4) == [64, 3, 1, 30]
     assert read(ctypes.c_uint64, first[5], 3) == [5120, 0, 128]
@@ -76,21 +79,22 @@ def test_maps_are_encoded_innermost_first_into_the_second_parameter(calls):
     assert read(ctypes.c_uint32, first[7], 4) == [1, 1, 1, 1]
     assert first[8:12] == (0, 2, 2, 0)
     assert first[0] % 128 == 0 and second[0] == first[0] + 128
-    assert read(ctypes.c_uint64, launch[9], 2)[1] == first[0]
+    assert read(ctypes.c_uint64, launch[2], 2)[1] == first[0]
 
 
 def test_an_im2col_map_has_its_corners_and_steps_innermost_first(calls):
     builder, x, _ = builder_of((2, 9, 11, 16))
     windows = builder.tensor_map(x, (40, 8), window=(3, 6), padding=(1, 2), stride=(4, 5))
     builder.launch_source("", "k", [x, windows], grid=1)
-    linked(builder, 4096, 0)[0].linked.run()
+    part, _ = linked(builder, 4096, 0)
+    part.linked.run()
 
     (name, given), (_, launch) = calls
     assert (name, given[8:10]) == ("cuTensorMapEncodeIm2col", (8, 40))
     assert read(ctypes.c_int32, given[6], 2) == [-2, -1]
     assert read(ctypes.c_int32, given[7], 2) == [-3, -1]
     assert read(ctypes.c_uint32, given[10], 4) == [1, 5, 4, 1]
-    assert read(ctypes.c_uint64, launch[9], 2)[1] == given[0]
+    assert read(ctypes.c_uint64, launch[2], 2)[1] == given[0]
 
 
 def test_a_replay_encodes_only_the_maps_whose_address_varies(calls):
@@ -102,7 +106,7 @@ def test_a_replay_encodes_only_the_maps_whose_address_varies(calls):
     assert once.run() is None and each_time.run() is None
 
     (_, fixed), (launch, _), (_, varying) = calls
-    assert (fixed[3], launch, varying[0]) == (8192, "cuLaunchKernel", fixed[0] - 128)
+    assert (fixed[3], launch, varying[0]) == (8192, "cuLaunchKernelEx", fixed[0] - 128)
 
 
 @pytest.mark.parametrize(
@@ -119,5 +123,21 @@ def test_a_persistent_grid_has_at_most_a_block_for_each_multiprocessor(
 ):
     builder, _, _ = builder_of((8,))
     builder.launch([], "K", [5], blocks=blocks, threads=32, **options)
-    linked(builder, 0, 0)[0].linked.run()
-    assert [arguments[1] for _, arguments in calls] == [launched]
+    part, _ = linked(builder, 0, 0)
+    part.linked.run()
+    assert read(ctypes.c_uint32, calls[0][1][0], 7) == [launched, 1, 1, 32, 1, 1, 0]
+
+
+@pytest.mark.parametrize("is_hopper", [False, True])
+def test_only_our_own_kernels_start_early_and_only_on_hopper(calls, is_hopper):
+    builder, x, _ = builder_of((8,))
+    builder.launch([], "K", [5], blocks=1, threads=32)
+    builder.launch_source("", "k", [x], grid=1)
+    part, _ = linked(builder, 0, 0, is_hopper=is_hopper)
+    part.linked.run()
+
+    ours, users = (CUlaunchConfig(_ptr=arguments[0]) for _, arguments in calls)
+    assert (ours.numAttrs, users.numAttrs) == (is_hopper, 0)
+    early = CUlaunchAttribute(_ptr=read(ctypes.c_uint64, ours.getPtr(), 6)[5])
+    assert early.id.name == "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION"
+    assert early.value.programmaticStreamSerializationAllowed == 1

@@ -50,7 +50,7 @@ struct Q8_K : Format<256, 8, 0, 0, Scaling::single> {};
 template <int Bytes, int Align, bool Once>
 void read(uint32* words, int64 address) {
     using Piece = Bits<(Bytes < Align ? Bytes : Align)>;
-    auto piece = [&](int i) { return Once ? __ldcs((const Piece*)address + i) : __ldg((const Piece*)address + i); };
+    auto piece = [&](int i) { return Once ? __ldcs((const Piece*)address + i) : __ldca((const Piece*)address + i); };
 #pragma unroll
     for (int i = 0; i < Bytes / sizeof(Piece); i++) {
         Piece bits = piece(i);

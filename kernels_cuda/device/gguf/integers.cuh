@@ -9,6 +9,7 @@
 #pragma once
 
 #include "../elementwise.cuh"
+#include "../overlap.cuh"
 #include "formats.cuh"
 #include "lone.cuh"
 
@@ -124,6 +125,17 @@ struct IntegerProduct {
         if (threadIdx.x % lanes == 0 && token < routing.count && row < rows) routing.store(token, row, total);
     }
 
+    static uint32 first_row(uint32 part, uint32 parts) { return (threadIdx.x / 32 * parts + part) * outputs; }
+
+    // The start of each warp's first rows, if their address is known before the last kernel has ended.
+    static void prefetch(const Params& params) requires requires { params.routing.weights; } {
+        constexpr int lines = 16 / Rows;
+        const Product& p = params.product;
+        uint32 r = threadIdx.x % Rows, line = threadIdx.x % 32 / Rows, row = first_row(blockIdx.x, gridDim.x) + r % outputs;
+        int64 matrix = r < outputs ? params.routing.weights : params.neighbours.gates;
+        if (line < lines && 128 * line < F::header_at(p.units, 0) && row < p.rows) prefetch_line(matrix + row * p.pitch + 128 * line);
+    }
+
     static void run(const Params& params) {
         const Product& p = params.product;
         uint32 jobs = p.jobs, rows = p.rows, units = p.units, job = 0, part = blockIdx.x, parts = gridDim.x;
@@ -131,7 +143,7 @@ struct IntegerProduct {
         Routing routing(params.routing, job);
         if (!routing.count) return;
 
-        Place at = {(threadIdx.x / 32 * parts + part) * outputs, 0};
+        Place at = {first_row(part, parts), 0};
         Batch batch;
         const RoundedTile* inputs[Tokens];
         auto input = [&](int t) { return p.inputs + routing.input(min(t, routing.count - 1)) * p.input_pitch; };

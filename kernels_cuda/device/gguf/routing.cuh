@@ -42,7 +42,7 @@ struct InOrder {
 
     void store(int i, int64 column, float sum) const {
         int64 row = first + i;
-        if (p.bias) sum += convert<float>(__ldg((const T*)p.bias + row * p.bias_strides[0] + column * p.bias_strides[1]));
+        if (p.bias) sum += convert<float>(load<T>(p.bias, row * p.bias_strides[0] + column * p.bias_strides[1])[0]);
         ::store(p.out, row * p.columns + column, Pack<T, 1>{convert<T>(sum)});
     }
 };

@@ -39,7 +39,7 @@ struct Grouped {
     int64 shares, order;
 
     Share share(int number) const { return load<Share>(shares, number)[0]; }
-    int slot(const Share& share, int i) const { return __ldg((const int*)order + share.first + i); }
+    int slot(const Share& share, int i) const { return load<int>(order, share.first + i)[0]; }
 };
 
 // Where a slot's input, weights and product lie. The step is in bytes.

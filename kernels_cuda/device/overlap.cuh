@@ -1,0 +1,21 @@
+// From Hopper on, a kernel's blocks may start while the kernel before it is still running.
+//
+// That hides the gap between launches, which is most of the time of a small kernel. Every thread
+// waits here before it touches memory, so results are as if nothing overlapped. The compiler may move
+// a load that is not coherent (`__ldg`, or one through `const __restrict__`) above the wait.
+#pragma once
+
+#include "types.cuh"
+
+// Starts a line of 128 bytes on its way to L2. Any later write goes there too, so it cannot go stale.
+inline void prefetch_line(int64 address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+
+// A kernel that has a `prefetch` can keep memory busy while it waits.
+template <class Kernel>
+void await_turn(const typename Kernel::Params& params) {
+#if __CUDA_ARCH__ >= 900
+    if constexpr (requires { Kernel::prefetch(params); }) Kernel::prefetch(params);
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
