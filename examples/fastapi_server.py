@@ -112,7 +112,7 @@ async def embed(request: Request) -> Response:
 @router.get("/health")
 async def health(request: Request) -> Response:
     status = request.app.state.gpu.health()
-    return JSONResponse({"ok": status.ok, **asdict(status)}, 200 if status.ok else 503)
+    return JSONResponse(asdict(status), 200 if status.ok else 503)
 
 
 @router.get("/metrics")

@@ -1,7 +1,7 @@
 """Whether a service can be trusted with more work."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from baracuda_actor.lanes import Lanes
@@ -11,13 +11,13 @@ from baracuda_actor.lanes import Lanes
 class Health:
     """It is true if, and only if, the service is running and has no problems."""
 
+    ok: bool = field(init=False)
     state: Literal["not started", "running", "faulted", "closed"]
     problems: tuple[str, ...] = ()
     """A device fault, actors that have stopped, and requests that have run for too long."""
 
-    @property
-    def ok(self) -> bool:
-        return self.state == "running" and not self.problems
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ok", self.state == "running" and not self.problems)
 
     def __bool__(self) -> bool:
         return self.ok

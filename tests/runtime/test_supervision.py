@@ -1,5 +1,7 @@
 """An actor that breaks goes on, a bounded number of times, and health tells the truth."""
 
+import dataclasses
+
 import anyio
 import pytest
 
@@ -90,3 +92,4 @@ async def test_health_follows_the_life_of_the_service(device):
         ("running", True),
         ("closed", False),
     ]
+    assert dataclasses.asdict(states[1]) == {"ok": True, "state": "running", "problems": ()}
