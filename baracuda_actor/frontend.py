@@ -9,6 +9,7 @@ from typing import Any
 from baracuda_actor.actor import Actor
 from baracuda_actor.advice import NotOfServices
 from baracuda_actor.creation import Creation
+from baracuda_actor.lifetime import Lifetime
 from baracuda_actor.pipelines import saving
 from baracuda_actor.pipelines.batching import Batched
 from baracuda_actor.pipelines.pipeline import Pipeline
@@ -18,7 +19,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import as_dtype
 
 
-class Frontend(Creation, NotOfServices):
+class Frontend(Creation, Lifetime, NotOfServices):
     def __init__(self, lanes: Mapping[str, range]) -> None:
         self.blas, self.solver, self.fft, self.elementwise, self.attention = (
             Actor(self._running, name, lanes[name]) for name in ACTORS

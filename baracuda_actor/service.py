@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from types import TracebackType
 from typing import Any, Self
 
 import anyio
@@ -60,17 +59,6 @@ class Service(Frontend):
     def __repr__(self) -> str:
         state = "closed" if self._closed else "running" if self._dispatcher else "not started"
         return f"Service({self._device!r}, {state})"
-
-    async def __aenter__(self) -> Self:
-        return await self.start()
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await self.aclose()
 
     async def start(self) -> Self:
         """Opens the device and starts the actors, unless they are running already."""

@@ -4,7 +4,6 @@ import json
 import os
 import weakref
 from collections.abc import Sequence
-from types import TracebackType
 from typing import Any, Self
 
 import anyio
@@ -13,6 +12,7 @@ import anyio.to_thread
 from baracuda_actor.advice import NotOfPools
 from baracuda_actor.backend import check_device_name, count_gpus
 from baracuda_actor.deployment import Deployed
+from baracuda_actor.lifetime import Lifetime
 from baracuda_actor.pipelines.items import is_count
 from baracuda_actor.pool.launching import Children, Launcher
 from baracuda_actor.pool.settings import PoolSettings
@@ -28,7 +28,7 @@ WORKER_POLL_TIME = 250e-6
 """Unless it is set. A lane must outlast a client's round trip, or it sleeps before each request."""
 
 
-class BasePool(NotOfPools):
+class BasePool(Lifetime, NotOfPools):
     """The interface of a pool, wherever its workers run."""
 
     _allows_kernels = True
@@ -49,17 +49,6 @@ class BasePool(NotOfPools):
     async def _place_workers(self) -> tuple[Launcher, list[str]]:
         """What starts the workers, and the device of each."""
         raise NotImplementedError
-
-    async def __aenter__(self) -> Self:
-        return await self.start()
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await self.aclose()
 
     async def start(self) -> Self:
         """Returns once every worker has run its setup, or raises the first one's error."""

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from types import TracebackType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -49,17 +48,6 @@ class Session(Frontend):
 
     def __repr__(self) -> str:
         return f"Session({self.health().state})"
-
-    async def __aenter__(self) -> Self:
-        return await self.start()
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await self.aclose()
 
     async def start(self) -> Self:
         if self._is_closed:
