@@ -41,7 +41,11 @@ class Recipient:
         After `timeout` seconds it raises `DeadlineError`. That, or being cancelled, withdraws the
         request if it has not started.
         """
-        return await self._running().ask(_checked(request), self._route, timeout)
+        host = self._running()
+        if timeout is None:
+            return await host.ask(_checked(request), self._route)
+        with host.deadlines.within(timeout):
+            return await host.ask(_checked(request), self._route)
 
 
 class Actor(Recipient):

@@ -113,10 +113,7 @@ class Dispatcher(Host):
         await self.lanes.wait_for_room(lane)
         return self.submit(request, Route.to(range(lane, lane + 1)))
 
-    async def ask(self, request: Request, route: Route | None, timeout: float | None) -> Any:
-        if timeout is not None:
-            with self.deadlines.within(timeout):
-                return await self.ask(request, route, None)
+    async def ask(self, request: Request, route: Route | None = None) -> Any:
         result = await self.send(request, route)
         first = result if type(result) is Tensor else tensors_of(result)[0]
         tickets = first.handle.pending()

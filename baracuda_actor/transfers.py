@@ -167,7 +167,7 @@ class Transfers(Mover):
         """The tensor once it is ready or, if others keep writing to it, a ready copy."""
         await tensor
         if tensor.handle.pending():
-            tensor = await self._owner.ask(Clone(tensor), None, None)
+            tensor = await self._owner.ask(Clone(tensor))
         return tensor
 
     def programs_of(self, lane: int) -> list[Program]:

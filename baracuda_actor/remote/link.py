@@ -191,10 +191,7 @@ class Link(Host):
             await self.line.wait_for_room()
         return self.submit(request, route)
 
-    async def ask(self, request: Request, route: Route | None, timeout: float | None) -> Any:
-        if timeout is not None:
-            with self.deadlines.within(timeout):
-                return await self.ask(request, route, None)
+    async def ask(self, request: Request, route: Route | None = None) -> Any:
         result = await self.send(request, route)
         first, *others = tensors_of(result)
         written = first.handle.block.written

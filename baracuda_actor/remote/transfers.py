@@ -85,7 +85,7 @@ class RemoteTransfers(Mover):
             await tensor
             await self._in_pieces(out, out.dtype, read, see_out=is_callers)
         if block.is_shared or block.written != written:
-            copy = await self._link.ask(Clone(tensor), None, None)
+            copy = await self._link.ask(Clone(tensor))
             await self._in_pieces(out, out.dtype, partial(self._read, copy), see_out=is_callers)
 
     async def _read(self, tensor: Tensor, start: int, piece: Array, slot: int | None) -> None:

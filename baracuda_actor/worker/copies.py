@@ -92,7 +92,7 @@ class Copies:
         )
         target, size = self._over(mapping, layout), mapping.size
         del mapping
-        await owner.ask(Assign(target, tensor), None, None)
+        await owner.ask(Assign(target, tensor))
         return answer(size, file=file)
 
     def _over(self, mapping: exportable.Mapped, layout: Layout) -> Tensor:
