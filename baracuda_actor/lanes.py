@@ -89,7 +89,7 @@ class Lanes:
         self._refusal = self._refusal or Failure(error, raised=True)
 
     def check_open(self) -> None:
-        if threading.get_ident() != self.thread or not self.waits.is_current():
+        if threading.get_ident() != self.thread or not self.waits.loop.is_current():
             self.raise_refusal()
 
     def raise_refusal(self) -> NoReturn:

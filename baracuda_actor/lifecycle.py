@@ -51,7 +51,7 @@ def _discard(opening: Future[Dispatcher]) -> None:
 
 
 async def drain(dispatcher: Dispatcher, seconds: float) -> None:
-    if dispatcher.lanes.waits.has_ended():
+    if dispatcher.loop.has_ended():
         return
     with anyio.move_on_after(seconds):
         await dispatcher.transfers.finish_downloads()

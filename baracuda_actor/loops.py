@@ -20,7 +20,8 @@ Work = Callable[[], Awaitable[None]]
 class Loop(Protocol):
     def is_current(self) -> bool: ...
 
-    def has_ended(self) -> bool: ...
+    def has_ended(self) -> bool:
+        """Whether the event loop is gone, with its user still open."""
 
     def checkpoint(self) -> Awaitable[None]:
         """Lets every other ready task take a step."""

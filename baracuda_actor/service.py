@@ -74,8 +74,8 @@ class Service(Frontend):
     async def aclose(self) -> None:
         """Waits up to `settings.close_timeout` for posted work, fails the rest, and frees all."""
         if self._dispatcher is not None and not self._closed:
-            waits = self._dispatcher.lanes.waits
-            if not (waits.is_current() or waits.has_ended()):
+            loop = self._dispatcher.loop
+            if not (loop.is_current() or loop.has_ended()):
                 self._dispatcher.lanes.raise_refusal()
         with anyio.CancelScope(shield=True):
             async with self._transition:
@@ -104,11 +104,11 @@ class Service(Frontend):
 
         Pinning stalls the device's other work, so make these early and reuse them.
         """
-        group = self._running().lanes
-        group.check_open()
+        lanes = self._running().lanes
+        lanes.check_open()
         (layout,) = Empty(shape, dtype=dtype).infer()
         size = layout.checked().size * layout.dtype.itemsize
-        memory = await anyio.to_thread.run_sync(pinned_bytes, group.backend, size)
+        memory = await anyio.to_thread.run_sync(pinned_bytes, lanes.backend, size)
         return np.ndarray(layout.shape, layout.dtype, memory)
 
     def function(self, fn: Callable[..., Any], *, out: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from baracuda_actor._lane import Group, Handle, Ticket
 from baracuda_actor.deadline import Deadlines
 from baracuda_actor.failure import Failure
-from baracuda_actor.loops import Loop, current_loop
+from baracuda_actor.loops import current_loop
 from baracuda_actor.supervisor import Supervisor
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import DeadlineError
@@ -31,24 +31,13 @@ class Waits:
         self._refuse = refuse
         self._waiting = 0
         self._reaped: list[Any] = []
-        self._loop = current_loop()
-        self._stop_watching = self._loop.watch(group.descriptor, self._on_signal)
+        self.loop = current_loop()
+        self._stop_watching = self.loop.watch(group.descriptor, self._on_signal)
         self._signals = select.poll()
         self._signals.register(group.descriptor, select.POLLIN)
         self._asyncio_loop = asyncio._get_running_loop() or NotImplemented
-        self.deadlines = Deadlines(self._loop, self._expire)
+        self.deadlines = Deadlines(self.loop, self._expire)
         self._deadline = self.deadlines.innermost
-
-    @property
-    def loop(self) -> Loop:
-        return self._loop
-
-    def is_current(self) -> bool:
-        return self._loop.is_current()
-
-    def has_ended(self) -> bool:
-        """Whether the event loop is gone, with the service still open."""
-        return self._loop.has_ended()
 
     def ready(self, tensor: Tensor) -> Generator[Any, None, Tensor]:
         """The body of `await tensor`. Among many asyncio tasks, all of it is native."""
@@ -92,27 +81,27 @@ class Waits:
         """Finishes when the command settles or is withdrawn. It must be awaited at once."""
         if ticket.settled:
             return _nothing()
-        if not self._loop.is_current():
+        if not self.loop.is_current():
             self._refuse()
         self._waiting += 1
         if self._waiting == 1 and self._polls:
             return self._poll(ticket)
-        return self._loop.park(ticket.waiters)
+        return self.loop.park(ticket.waiters)
 
     async def _poll(self, ticket: Ticket) -> None:
         """Spares a lone awaiter the trip through the descriptor, once other tasks have run."""
         failure = ticket.failure
         self._group.mute()
         try:
-            await self._loop.checkpoint()
+            await self.loop.checkpoint()
             while self._waiting == 1 and ticket.failure is failure and self._group.poll(ticket):
-                await self._loop.checkpoint()
+                await self.loop.checkpoint()
         finally:
             self._waiting -= 1
             self.reap()
         if not ticket.settled and ticket.failure is failure:
             self._waiting += 1
-            await self._loop.park(ticket.waiters)
+            await self.loop.park(ticket.waiters)
 
     def is_ready_at_once(self, handle: Handle) -> bool:
         """Whether it is ready and sound, after holding up the loop for a moment if no one waits."""
@@ -152,7 +141,7 @@ class Waits:
 
     def _wake(self, waiters: list[Any]) -> None:
         self._waiting -= len(waiters)
-        self._loop.wake(waiters)
+        self.loop.wake(waiters)
 
     def _on_signal(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -163,7 +152,7 @@ class Waits:
     def close(self, failure: Failure) -> None:
         """After the group has stopped, ends every wait with this."""
         self._stop_watching()
-        self._loop.close()
+        self.loop.close()
         self._wake(self._group.abandon(failure))
 
 

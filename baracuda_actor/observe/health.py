@@ -28,7 +28,7 @@ def health_of(lanes: Lanes, slow_request_time: float) -> Health:
         return Health("faulted", (str(fault),))
     if lanes.thread is None:
         return Health("closed")
-    if lanes.waits.has_ended():
+    if lanes.waits.loop.has_ended():
         return Health("closed", ("the event loop that started it has ended",))
     problems = list(lanes.supervisor.dismissed.values())
     for lane, name in enumerate(lanes.topology.names):
