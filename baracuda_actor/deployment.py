@@ -14,7 +14,7 @@ from baracuda_actor.pipelines.graph import Graph
 from baracuda_actor.pipelines.items import copying, take_apart
 from baracuda_actor.pipelines.pipeline import Pipeline
 from baracuda_actor.pipelines.streaming import Flight, Flow, Stream
-from baracuda_actor.pipelines.trees import CONSTANTS, flatten, unflatten
+from baracuda_actor.pipelines.trees import CONSTANTS, flattened, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.limits import MAX_NAME
@@ -31,8 +31,7 @@ def check_name(name: object) -> None:
 
 async def with_leaves(nest: Any, change: Callable[[Any], Awaitable[Any]]) -> Any:
     """The same nest, with each array or tensor changed."""
-    leaves: list[Any] = []
-    structure = flatten(nest, leaves, CONSTANTS)
+    structure, leaves = flattened(nest, CONSTANTS)
     return unflatten(structure, iter([await change(leaf) for leaf in leaves]))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from baracuda_actor import ops
 from baracuda_actor.gradients.rules import zeros
 from baracuda_actor.gradients.tape import Tape
-from baracuda_actor.pipelines.trees import flatten, unflatten
+from baracuda_actor.pipelines.trees import flattened, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Layout, Ones, dtypes
 from baracuda_protocol.elementwise import is_tensor
@@ -26,8 +26,7 @@ def value_and_grad(fn: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Any
 
     @wraps(fn)
     def differentiated(first: Any, /, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        leaves: list[Any] = []
-        structure = flatten(first, leaves)
+        structure, leaves = flattened(first)
         _check_variables(leaves)
         with Tape(leaves[0].owner) as tape:
             watched = list(map(tape.watch, leaves))

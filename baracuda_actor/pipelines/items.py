@@ -7,8 +7,7 @@ import anyio.to_thread
 import numpy as np
 
 from baracuda_actor.moving import host_array
-from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flatten
-from baracuda_actor.tensor import Tensor
+from baracuda_actor.pipelines.trees import Structure, flattened
 
 _T = TypeVar("_T")
 
@@ -22,13 +21,7 @@ def is_count(value: object) -> bool:
 
 def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Structure, list[Any]]:
     """The structure of `(args, kwargs)`, and its leaves. A list of numbers is one array."""
-    leaves: list[Any] = []
-    return flatten(_with_arrays((args, kwargs)), leaves), leaves
-
-
-def results_apart(results: Any) -> tuple[Structure, list[Tensor]]:
-    tensors: list[Tensor] = []
-    return flatten(results, tensors, CONSTANTS), tensors
+    return flattened(_with_arrays((args, kwargs)))
 
 
 async def copying(nbytes: int, work: Callable[[], _T]) -> _T:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.host import Host
-from baracuda_actor.pipelines.items import results_apart, take_apart
+from baracuda_actor.pipelines.items import take_apart
 from baracuda_actor.pipelines.recycling import Recycler
 from baracuda_actor.pipelines.sources import Release
 from baracuda_actor.pipelines.streaming import Flight, Flow
-from baracuda_actor.pipelines.trees import unflatten
+from baracuda_actor.pipelines.trees import CONSTANTS, flattened, unflatten
 from baracuda_actor.tensor import Tensor
 
 
@@ -52,11 +52,11 @@ class PipelineFlow(Flow):
         results = self._pipeline(*flight.arguments)
         flight.release()
         # With no results an error goes to the state, where the next call would inherit it.
-        if results_apart(results)[1]:
+        if flattened(results, CONSTANTS)[1]:
             flight.posted.set()
         return results
 
     async def _download(self, results: Any) -> Any:
-        structure, leaves = results_apart(results)
+        structure, leaves = flattened(results, CONSTANTS)
         arrays = [await leaf.numpy(out=self._arrays.empty(leaf.layout)) for leaf in leaves]
         return unflatten(structure, iter(arrays))

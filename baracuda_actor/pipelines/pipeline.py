@@ -15,7 +15,7 @@ from baracuda_actor.pipelines.graph import Trace
 from baracuda_actor.pipelines.mapping import PipelineFlow
 from baracuda_actor.pipelines.streaming import Stream
 from baracuda_actor.pipelines.tracer import Example
-from baracuda_actor.pipelines.trees import Structure, flatten, unflatten
+from baracuda_actor.pipelines.trees import Structure, flatten, flattened, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import InvalidRequestError
@@ -87,8 +87,7 @@ class Pipeline:
     def _compiled_like(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compiled:
         """A NumPy array stands for the tensor that uploading it would give."""
         self._owner.check_open()
-        leaves: list[Any] = []
-        structure = flatten((args, kwargs), leaves)
+        structure, leaves = flattened((args, kwargs))
         return self._compiled(structure, list(map(_example_of, leaves)))
 
     def _compiled_as(self, trace: Trace) -> Compiled:

@@ -19,7 +19,7 @@ from baracuda_actor.pipelines.saved.reading import decode_trace
 from baracuda_actor.pipelines.saved.schema import Document, SavedGraph
 from baracuda_actor.pipelines.saved.signatures import signature
 from baracuda_actor.pipelines.saved.writing import encode_trace
-from baracuda_actor.pipelines.trees import flatten, unflatten
+from baracuda_actor.pipelines.trees import flattened, unflatten
 from baracuda_actor.staging import Array
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 
@@ -89,8 +89,7 @@ def _function_of(owner: Host, name: str, traces: Sequence[Trace]) -> Callable[..
             raise InvalidRequestError(
                 f"{name} was given {given}, but was saved only for {' and '.join(served)}"
             )
-        leaves: list[Any] = []
-        flatten((args, kwargs), leaves)
+        _, leaves = flattened((args, kwargs))
         if is_followed(owner, leaves):
             raise InvalidRequestError(f"`{name}` is a loaded pipeline, which has no backward")
         return unflatten(trace.outputs, iter(resubmit(owner, trace.graph, leaves)))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baracuda_actor.host import Host
-from baracuda_actor.pipelines.items import copying, results_apart
+from baracuda_actor.pipelines.items import copying
 from baracuda_actor.pipelines.tracer import view_of
-from baracuda_actor.pipelines.trees import Structure, unflatten
+from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flattened, unflatten
 from baracuda_actor.staging import Array
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Clone, Zeros, dtypes
@@ -96,7 +96,7 @@ async def _stack_tensors(owner: Host, column: Column, rows: Sequence[Tensor]) ->
 
 async def split(owner: Host, kind: Kind, count: int, results: Any) -> Sequence[Any]:
     """The results of each of the first `count` items, which share no memory."""
-    structure, tensors = results_apart(results)
+    structure, tensors = flattened(results, CONSTANTS)
     if any(column.is_tensor for column in kind.columns):
         columns: list[Any] = [await _tensor_rows(owner, tensor, count) for tensor in tensors]
     else:

@@ -12,7 +12,7 @@ from baracuda_actor._lane import Handle
 from baracuda_actor.composites import compose
 from baracuda_actor.pipelines.graph import Graph, Node, Trace
 from baracuda_actor.pipelines.traced import Place, Traced, TracedNumber, needs_value
-from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flatten, unflatten
+from baracuda_actor.pipelines.trees import CONSTANTS, Structure, flatten, flattened, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.writes import overwritten_sources, with_fields
 from baracuda_protocol import Cast, Clone, Full, Pow, Request, Where, dtypes
@@ -52,8 +52,7 @@ class Tracer:
         """Calls the function with `(args, kwargs)` of that structure. A tracer does this once."""
         try:
             args, kwargs = unflatten(structure, map(self._argument, examples))
-            leaves: list[Any] = []
-            nesting = flatten(_call(function, args, kwargs), leaves, CONSTANTS)
+            nesting, leaves = flattened(_call(function, args, kwargs), CONSTANTS)
             outputs = tuple(self._operand(_checked_result(leaf)) for leaf in leaves)
         finally:
             self._thread = None
@@ -191,8 +190,7 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
     try:
         result = function(*args, **kwargs)
     except pydantic.ValidationError as error:
-        given: list[Any] = []
-        flatten([problem["input"] for problem in error.errors()], given)
+        _, given = flattened([problem["input"] for problem in error.errors()])
         if any(isinstance(value, TracedNumber) for value in given):
             raise needs_value(reversed([*traceback.walk_tb(error.__traceback__)])) from error
         raise

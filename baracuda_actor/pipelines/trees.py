@@ -46,6 +46,11 @@ def flatten(value: Any, leaves: list[Any], constants: frozenset[type] = FLAGS) -
     return None
 
 
+def flattened(value: Any, constants: frozenset[type] = FLAGS) -> tuple[Structure, list[Any]]:
+    leaves: list[Any] = []
+    return flatten(value, leaves, constants), leaves
+
+
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)

@@ -23,7 +23,7 @@ from baracuda_actor.loops import current_loop
 from baracuda_actor.pipelines import saving
 from baracuda_actor.pipelines.batching import Batched
 from baracuda_actor.pipelines.pipeline import Pipeline
-from baracuda_actor.pipelines.trees import CONSTANTS, flatten
+from baracuda_actor.pipelines.trees import CONSTANTS, flattened
 from baracuda_actor.remote import items
 from baracuda_actor.remote.channel import File, Parcel
 from baracuda_actor.remote.link import Link
@@ -222,8 +222,7 @@ class Fleet:
 
 async def _within(link: Link, arguments: Any) -> Any:
     """Arguments that are too large for a message are uploaded."""
-    leaves: list[Any] = []
-    flatten(arguments, leaves, CONSTANTS)
+    _, leaves = flattened(arguments, CONSTANTS)
     if sum(leaf.nbytes for leaf in leaves) <= link.line.hello.inline_size:
         return arguments
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.pipelines.saved.nests import decode_nest, encode_nest
-from baracuda_actor.pipelines.trees import CONSTANTS, flatten, unflatten
+from baracuda_actor.pipelines.trees import CONSTANTS, flattened, unflatten
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import dtypes
 from baracuda_protocol.encoding import Json
@@ -28,8 +28,7 @@ def pack(nest: Any, number_of: Callable[[Tensor], int]) -> tuple[Json, bytes]:
         data.extend(value.astype(operand.dtype, copy=False).tobytes())
         return fields
 
-    leaves: list[Any] = []
-    structure = flatten(nest, leaves, CONSTANTS)
+    structure, leaves = flattened(nest, CONSTANTS)
     operands = (Operand(_layout(x.shape, dtypes.name_of(x.dtype)), x) for x in leaves)
     return encode_nest(unflatten(structure, operands), write), bytes(data)
 

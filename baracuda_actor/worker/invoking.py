@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from baracuda_actor.deployment import on_host, with_leaves
-from baracuda_actor.pipelines.trees import CONSTANTS, flatten
+from baracuda_actor.pipelines.trees import CONSTANTS, flattened
 from baracuda_actor.remote import items
 from baracuda_actor.remote.channel import Parcel
 from baracuda_actor.remote.questions import answer
@@ -34,8 +34,7 @@ def invoke(
         return await tensor
 
     async def fetch(results: Any) -> Any:
-        leaves: list[Any] = []
-        flatten(results, leaves, CONSTANTS)
+        _, leaves = flattened(results, CONSTANTS)
         size = sum(
             x.layout.size * x.dtype.itemsize if isinstance(x, Tensor) else x.nbytes for x in leaves
         )

@@ -12,7 +12,7 @@ from baracuda_actor.pipelines.saved.schema import (
     parse_tensor,
 )
 from baracuda_actor.pipelines.tracer import NUMBER_DTYPES, check_traceable
-from baracuda_actor.pipelines.trees import CONSTANTS, FLAGS, Structure, flatten
+from baracuda_actor.pipelines.trees import CONSTANTS, FLAGS, Structure, flattened
 from baracuda_protocol import Cast, Request, dtypes
 from baracuda_protocol.elementwise import Pointwise, is_tensor
 from baracuda_protocol.encoding import Json, ReadOperand, decode_request
@@ -35,16 +35,15 @@ def decode_trace(
         storages.bind(storage, weights[name])
     args = decode_nest(saved.args, storages.argument)
     kwargs = {name: decode_nest(one, storages.argument) for name, one in saved.kwargs.items()}
-    structure, arguments = _flattened((args, kwargs), FLAGS)
+    structure, arguments = _operands_in((args, kwargs), FLAGS)
     nodes = tuple(_node(one, storages, decode) for one in saved.nodes)
     returned = decode_nest(saved.outputs, storages.use)
-    nesting, outputs = _flattened(returned, CONSTANTS)
+    nesting, outputs = _operands_in(returned, CONSTANTS)
     return Trace(Graph(arguments, {}, nodes, outputs), structure, nesting)
 
 
-def _flattened(value: Any, constants: frozenset[type]) -> tuple[Structure, tuple[Operand, ...]]:
-    leaves: list[Any] = []
-    structure = flatten(value, leaves, constants)
+def _operands_in(value: Any, constants: frozenset[type]) -> tuple[Structure, tuple[Operand, ...]]:
+    structure, leaves = flattened(value, constants)
     for leaf in leaves:
         if not isinstance(leaf, Operand):
             raise InvalidRequestError(f"{leaf!r} stands where a tensor should")
