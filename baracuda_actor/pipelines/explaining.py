@@ -41,7 +41,7 @@ def _handed_on(run: Run) -> Iterator[tuple[int, int]]:
 
 def _type(operand: Operand) -> str:
     if isinstance(operand, Number):
-        return type(operand.dtype.type().item()).__name__
+        return operand.python_type.__name__
     return f"{operand.dtype}[{', '.join(map(str, operand.shape))}]"
 
 

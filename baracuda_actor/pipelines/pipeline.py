@@ -92,10 +92,8 @@ class Pipeline:
 
     def _compiled_as(self, trace: Trace) -> Compiled:
         """For the arguments that another trace, or one of its own, was made for."""
-        examples = [
-            type(one.dtype.type().item()) if isinstance(one, Number) else one.layout
-            for one in trace.graph.arguments
-        ]
+        arguments = trace.graph.arguments
+        examples = [x.python_type if isinstance(x, Number) else x.layout for x in arguments]
         return self._compiled(trace.arguments, examples)
 
     def explain(self, *args: Any, format: Literal["text", "dot"] = "text", **kwargs: Any) -> str:

@@ -90,7 +90,7 @@ async def graph_routine(premises: Premises, holdings: Holdings, definition: Defi
 
     tensors = (one.layout for one in graph.arguments if not isinstance(one, Number))
     layouts = [x._replace(offset=n) for x, n in zip(tensors, definition.offsets, strict=True)]
-    kinds = [type(x.dtype.type().item()) for x in graph.arguments if isinstance(x, Number)]
+    kinds = [x.python_type for x in graph.arguments if isinstance(x, Number)]
     return Routine.of(layouts, kinds, graph.result_layouts(), run)
 
 

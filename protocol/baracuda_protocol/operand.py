@@ -53,5 +53,9 @@ class Number(Operand):
 
     __slots__ = ()
 
+    @property
+    def python_type(self) -> type:
+        return type(self.dtype.type().item())
+
     def over(self, handle: Any) -> Operand:
         return Number(self.layout, handle)

@@ -29,7 +29,7 @@ def _describe(value: Any) -> str:
 
 def _describe_leaf(value: Any) -> str:
     if isinstance(value, Number):
-        return type(value.dtype.type().item()).__name__
+        return value.python_type.__name__
     if isinstance(value, Operand):
         return _describe_tensor(value)
     plain = value.item() if isinstance(value, np.number | np.bool) else value
