@@ -41,7 +41,7 @@ def elementwise(
     _check_names(operands, ())
     if len(set(operands)) < len(operands):
         raise InvalidRequestError(f"the operands {operands} must have different names")
-    attributes = {"text": text, "output": None if dtype is None else _dtype(dtype)}
+    attributes = {"text": text, "output": None if dtype is None else as_dtype(dtype)}
     return _define("Expression", Expression, dict.fromkeys(operands, Value), attributes, cpu)
 
 
@@ -111,10 +111,3 @@ def _source(text: object) -> str:
     if not isinstance(text, str) or "\0" in text:
         raise InvalidRequestError("source must be a str of CUDA C++, with no NUL in it")
     return text.removeprefix("\ufeff")
-
-
-def _dtype(value: Any) -> dtypes.DType:
-    try:
-        return as_dtype(value)
-    except ValueError as error:
-        raise InvalidRequestError(str(error)) from None

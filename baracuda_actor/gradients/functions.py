@@ -10,7 +10,8 @@ from baracuda_actor.gradients.rules import zeros
 from baracuda_actor.gradients.tape import Tape
 from baracuda_actor.pipelines.trees import flattened, unflatten
 from baracuda_actor.tensor import Tensor
-from baracuda_protocol import Layout, Ones, dtypes
+from baracuda_protocol import Layout, Ones
+from baracuda_protocol.backward import holds_floats
 from baracuda_protocol.elementwise import is_tensor
 from baracuda_protocol.errors import InvalidRequestError
 
@@ -44,12 +45,8 @@ def _describe(value: Any) -> str:
     return f"a tensor of {value.dtype} {value.shape}" if is_one else type(value).__name__
 
 
-def _is_float(value: Any) -> bool:
-    return is_tensor(value) and dtypes.name_of(value.dtype) in dtypes.FLOATS
-
-
 def _check_variables(leaves: Sequence[Any]) -> None:
-    wrong = [_describe(leaf) for leaf in leaves if not _is_float(leaf)]
+    wrong = [_describe(leaf) for leaf in leaves if not holds_floats(leaf)]
     if wrong or not leaves:
         raise InvalidRequestError(
             "value_and_grad: the first argument must hold tensors of floats, not "
@@ -58,7 +55,7 @@ def _check_variables(leaves: Sequence[Any]) -> None:
 
 
 def _check_value(value: Any) -> None:
-    if not _is_float(value) or value.layout.size != 1:
+    if not holds_floats(value) or value.layout.size != 1:
         raise InvalidRequestError(
             f"value_and_grad: the function must give a tensor of one float, not {_describe(value)}"
         )

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 from baracuda_actor import ops
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol import Arange, Full, Request, Zeros, dtypes
-from baracuda_protocol.backward import is_built_in
 from baracuda_protocol.elementwise import Pointwise
+from baracuda_protocol.encoding import is_built_in
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random

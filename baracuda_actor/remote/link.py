@@ -14,6 +14,7 @@ from baracuda_actor.host import Host, Poster
 from baracuda_actor.jobs import Views
 from baracuda_actor.loops import Loop
 from baracuda_actor.pipelines.graph import Graph
+from baracuda_actor.pipelines.tracer import foreign
 from baracuda_actor.remote.arrays import DeviceArrays
 from baracuda_actor.remote.graphs import RemoteGraph
 from baracuda_actor.remote.handles import RemoteHandle, Routine, Storage
@@ -176,7 +177,7 @@ class Link(Host):
 
     def place_of(self, handle: Any) -> tuple[int, int]:
         if type(handle) is not RemoteHandle:
-            raise InvalidRequestError("a tensor belongs to another service")
+            raise foreign()
         if handle.block.link is not self:
             if refusal := self.line.refusal or handle.block.link.line.refusal:
                 raise refusal.error()

@@ -18,11 +18,11 @@ from baracuda_protocol.encoding import (
     ReadOperand,
     WriteOperand,
     build,
-    built_in_messages,
     decode_request,
     decode_value,
     encode_request,
     encode_value,
+    is_built_in,
 )
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.operand import Operand
@@ -64,7 +64,7 @@ class _Kernel(Model):
 
 
 def encode_op(request: Request, write: WriteOperand) -> dict[str, Json]:
-    if built_in_messages().get(request.op_name()) is type(request):
+    if is_built_in(request):
         return encode_request(request, write)
     fields = {name: encode_value(value, write) for name, value in request.as_given().items()}
     if not isinstance(request, Expression | SourceOp):

@@ -10,19 +10,16 @@ from pydantic import PlainValidator
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.elementwise import is_tensor
-from baracuda_protocol.encoding import build, built_in_messages
+from baracuda_protocol.encoding import build, built_in_messages, is_built_in
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 from baracuda_protocol.random import Random
 from baracuda_protocol.request import Composite, MultiResult, Request, message, naming
+from baracuda_protocol.selective import check_grad
 
 _FORWARD = "of_"
 """The prefix of the attributes that hold the forward request's fields."""
-
-
-def is_built_in(request: Request) -> bool:
-    return built_in_messages().get(request.op_name()) is type(request)
 
 
 def gradient_dtype(dtype: dtypes.DType) -> dtypes.DType:
@@ -87,7 +84,7 @@ class Backward(Composite, MultiResult):
         own = vars(self)
         request, grads = own.pop("request"), own.pop("grad")
         if self.wrt is None:
-            own["wrt"] = tuple(name for name, x in vars(request).items() if _holds_floats(x))
+            own["wrt"] = tuple(name for name, x in vars(request).items() if holds_floats(x))
         own |= {"kind": type(request), "family": request.family}
         own["per_call"] = frozenset(_FORWARD + name for name in request.per_call)
         own |= {f"grad{place}": one for place, one in enumerate(grads)}
@@ -138,11 +135,8 @@ class Backward(Composite, MultiResult):
                 "at least one tensor"
             )
         for grad, result in zip(grads, results, strict=True):
-            wanted = result.shape, gradient_dtype(result.dtype)
-            if grad is not None and (grad.shape, grad.dtype) != wanted:
-                raise InvalidRequestError(
-                    f"grad is {grad.dtype} {grad.shape}, but must be {wanted[1]} {wanted[0]}"
-                )
+            if grad is not None:
+                check_grad(grad, result._replace(dtype=gradient_dtype(result.dtype)))
 
     def check_scalars(self) -> None:
         self.forward().check_scalars()
@@ -151,5 +145,5 @@ class Backward(Composite, MultiResult):
         return _named_tuple(self.wrt)._make(results)
 
 
-def _holds_floats(value: Any) -> bool:
+def holds_floats(value: Any) -> bool:
     return is_tensor(value) and dtypes.name_of(value.dtype) in dtypes.FLOATS

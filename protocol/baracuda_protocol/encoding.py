@@ -34,23 +34,23 @@ def built_in_messages() -> Mapping[str, type[Request]]:
     return {one.op_name(): one for one in found if one not in bases or one.__name__ in exported}
 
 
+def is_built_in(request: Request) -> bool:
+    return built_in_messages().get(request.op_name()) is type(request)
+
+
 def _message_classes() -> Iterator[type[Request]]:
     for module in pkgutil.iter_modules(baracuda_protocol.__path__, "baracuda_protocol."):
         for value in vars(importlib.import_module(module.name)).values():
             is_request = isinstance(value, type) and issubclass(value, Request)
             # Those that only the runtime builds have no validated fields.
-            if is_request and value.__module__ == module.name and _is_validated(value):
+            if is_request and value.__module__ == module.name and dataclasses.is_dataclass(value):
                 yield value
-
-
-def _is_validated(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind)
 
 
 def encode_request(request: Request, write: WriteOperand) -> dict[str, Json]:
     """Its `op` and its `fields`, without those that are at their defaults."""
     name = request.op_name()
-    if built_in_messages().get(name) is not type(request):
+    if not is_built_in(request):
         raise InvalidRequestError(
             f"`{name}` is not a built-in op; users' own kernels, messages and Python functions "
             "are code, which is never stored"

@@ -9,6 +9,7 @@ from pydantic import GetPydanticSchema, PlainValidator
 from pydantic_core import CoreSchema, core_schema
 
 from baracuda_protocol import dtypes
+from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.mistakes import kind_of
 from baracuda_protocol.operand import Operand
 
@@ -91,7 +92,9 @@ def as_dtype(value: Any) -> dtypes.DType:
     except TypeError:
         dtype = None
     if dtype is None:
-        raise ValueError(f"expected a NumPy dtype or its name, not {value!r}{_instead(value)}")
+        raise InvalidRequestError(
+            f"expected a NumPy dtype or its name, not {value!r}{_instead(value)}"
+        )
     return dtypes.named(dtypes.name_of(dtype))
 
 
