@@ -9,7 +9,7 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import IntOrInts
 from baracuda_protocol.layout import Layout, Shape, broadcast_shapes
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import MultiResult, message, shared_dtype
+from baracuda_protocol.request import MultiResult, message, require_shape, shared_dtype
 
 MAX_LENGTH = 2**29
 """The most queries or keys in a sequence, so that sums of positions fit in 32 bits."""
@@ -155,5 +155,4 @@ class AttentionBackward(Attending):
 def _check_tensor(name: str, tensor: Operand | None, allowed: frozenset[str], shape: Shape) -> None:
     if tensor is not None:
         dtypes.require(tensor.dtype, allowed, name)
-        if tensor.shape != shape:
-            raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {shape}")
+        require_shape(shape, **{name: tensor})

@@ -8,7 +8,7 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.in_place import check_writable
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import MultiResult, Request, message, shared_dtype
+from baracuda_protocol.request import MultiResult, Request, message, require_shape, shared_dtype
 
 
 class Cached(Request):
@@ -32,8 +32,7 @@ class Cached(Request):
                 "(sequences or pages, heads, tokens, features), and differ only in the last"
             )
         dtypes.require(counts.dtype, dtypes.INDICES, name)
-        if counts.shape != (sequences,):
-            raise InvalidRequestError(f"{name} has shape {counts.shape}, not {(sequences,)}")
+        require_shape((sequences,), **{name: counts})
         if table is not None:
             dtypes.require(table.dtype, dtypes.INDICES, "page_table")
             if table.ndim != 2 or table.shape[0] != sequences:
@@ -129,11 +128,9 @@ class KvCacheAppend(Cached, MultiResult):
             raise InvalidRequestError(f"key has shape {self.key.shape}, not (B, Hkv, T, D)")
         sequences, _, tokens, _ = self.key.shape
         self.check_caches(sequences, "offsets", self.offsets)
-        for name, new, cache in zip(
-            ("key", "value"), (self.key, self.value), caches.values(), strict=True
-        ):
-            if new.shape != (wanted := (sequences, cache.shape[1], tokens, cache.shape[3])):
-                raise InvalidRequestError(f"{name} has shape {new.shape}, not {wanted}")
+        for name, cache in zip(("key", "value"), caches.values(), strict=True):
+            _, heads, _, depth = cache.shape
+            require_shape((sequences, heads, tokens, depth), **{name: getattr(self, name)})
             check_writable(cache.layout)
         if tokens > self.capacity():
             raise self.count_error(0)

@@ -8,7 +8,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.request import Request, message, require_shape, shared_dtype
 
 USUAL_BASE = 10000.0
 
@@ -98,6 +98,5 @@ class Alibi(Request):
         dtypes.require(self.slopes.dtype, dtypes.FLOATS, "slopes")
         if self.scores.ndim < 3:
             raise InvalidRequestError(f"scores has shape {self.scores.shape}, with no heads")
-        if self.slopes.shape != (heads := self.scores.shape[-3:-2]):
-            raise InvalidRequestError(f"slopes has shape {self.slopes.shape}, not {heads}")
+        require_shape(self.scores.shape[-3:-2], slopes=self.slopes)
         return [Layout.dense(self.scores.shape, self.scores.dtype)]

@@ -11,7 +11,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import DTypeField, Value
 from baracuda_protocol.layout import Layout, Shape, broadcast_shapes
 from baracuda_protocol.operand import Number, Operand
-from baracuda_protocol.request import Composite, Request, message, shared_dtype
+from baracuda_protocol.request import Composite, Request, message, require_shape, shared_dtype
 from baracuda_protocol.solver_systems import SolveTriangular
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"] | None
@@ -264,6 +264,5 @@ class ScaledMatmul(Request):
                 self.scale_layout(name)
         if (bias := self.bias) is not None:
             dtypes.require(bias.dtype, frozenset(["float32", "int32"][: 1 + is_exact]), "bias")
-            if bias.shape != shape[1:]:
-                raise InvalidRequestError(f"bias has shape {bias.shape}, not {shape[1:]}")
+            require_shape(shape[1:], bias=bias)
         return [Layout.dense(shape, self.out_dtype)]

@@ -11,7 +11,7 @@ from baracuda_protocol.fields import Scalar, Value
 from baracuda_protocol.index import AlongDim
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import message, shared_dtype
+from baracuda_protocol.request import message, require_shape, shared_dtype
 from baracuda_protocol.shape import check_fits
 
 
@@ -65,8 +65,7 @@ class IndexAdd(AlongDim):
     def infer(self) -> Sequence[Layout]:
         self.check_index(FLOATS | INTEGERS)
         dtype = shared_dtype(FLOATS | INTEGERS, input=self.input, source=self.source)
-        if self.source.shape != (wanted := self.selected_shape()):
-            raise InvalidRequestError(f"source has shape {self.source.shape}, not {wanted}")
+        require_shape(self.selected_shape(), source=self.source)
         if dtypes.kind(dtypes.of_scalar(self.alpha)) > dtypes.kind(dtype):
             raise InvalidRequestError(f"alpha cannot be {self.alpha} for {dtype} tensors")
         return [Layout.dense(self.input.shape, dtype)]

@@ -9,7 +9,7 @@ from baracuda_protocol.fields import Int
 from baracuda_protocol.index import Lookup
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.request import Request, message, require_shape, shared_dtype
 
 DISORDERED = -(2**63)
 """The status for bounds that are out of order. Any other is the index at fault."""
@@ -42,10 +42,7 @@ class EmbeddingBag(Lookup):
             shared_dtype(dtypes.FLOATS, weight=self.weight, per_sample_weights=scales)
             if self.mode != "sum":
                 raise InvalidRequestError("per_sample_weights needs mode='sum'")
-            if scales.shape != self.input.shape:
-                raise InvalidRequestError(
-                    f"per_sample_weights has shape {scales.shape}, not {self.input.shape}"
-                )
+            require_shape(self.input.shape, per_sample_weights=scales)
         return [Layout.dense((self._bags(), self.weight.shape[1]), self.weight.dtype)]
 
     def _bags(self) -> int:

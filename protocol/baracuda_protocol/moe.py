@@ -9,7 +9,7 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.gguf import MAX_INTEGER_ROWS
 from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.request import Request, message, require_shape, shared_dtype
 
 MAX_EXPERTS = 8192
 """One block counts the tokens of each, in its shared memory."""
@@ -71,8 +71,7 @@ class MoeLinear(Request):
             )
         if weights is not None:
             dtypes.require(weights.dtype, FLOATS, "weights")
-            if weights.shape != ids.shape:
-                raise InvalidRequestError(f"weights has shape {weights.shape}, not {ids.shape}")
+            require_shape(ids.shape, weights=weights)
 
     def data_error(self, status: int) -> IndexOutOfRangeError:
         """The status is the id at fault, which cannot be 0."""

@@ -14,7 +14,7 @@ from pydantic_core import ArgsKwargs
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import BaracudaError, IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import PerCall
-from baracuda_protocol.layout import Layout
+from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.mistakes import reworded
 from baracuda_protocol.operand import Operand
 
@@ -181,6 +181,12 @@ def naming(request: Request) -> Iterator[None]:
     except (InvalidRequestError, IndexOutOfRangeError) as error:
         name = f"{request.op_name()}: "
         raise type(error)(name + str(error).removeprefix(name)) from None
+
+
+def require_shape(shape: Shape, **tensors: Operand | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.shape != shape:
+            raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {shape}")
 
 
 def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.DType:

@@ -15,7 +15,7 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import Int, Value
 from baracuda_protocol.layout import Layout, Shape, resolve_dim
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import MultiResult, Request, message
+from baracuda_protocol.request import MultiResult, Request, message, require_shape
 
 SortResult = namedtuple("SortResult", "values indices")
 TopkResult = namedtuple("TopkResult", "values indices")
@@ -142,8 +142,7 @@ class Searchsorted(Request):
     def _check_sorter(self, shape: Shape) -> None:
         if self.sorter is not None:
             dtypes.require(self.sorter.dtype, dtypes.INDICES, "sorter")
-            if self.sorter.shape != shape:
-                raise InvalidRequestError(f"sorter has shape {self.sorter.shape}, not {shape}")
+            require_shape(shape, sorter=self.sorter)
 
     def checks_data(self) -> bool:
         return self.sorter is not None
