@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.cpu.arrays import values, widened
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol import ScaledDotProductAttention
 from baracuda_protocol.attention import Attending, AttentionBackward
@@ -22,9 +22,7 @@ def _lengths(request: Attending) -> Array:
     keys = request.key.shape[-2]
     if request.kv_lengths is None:
         return np.asarray([[keys]])
-    lengths = values(request.kv_lengths).astype(np.int64).reshape(-1)
-    for length in lengths[(lengths < 0) | (lengths > keys)][:1]:
-        raise request.data_error(int(length))
+    lengths = within(request, values(request.kv_lengths).astype(np.int64), 0, keys + 1)
     return lengths.reshape(-1, *[1] * (len(request.batch_shape()) + 1))
 
 

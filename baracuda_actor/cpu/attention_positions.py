@@ -3,7 +3,7 @@
 import numpy as np
 
 from baracuda_actor.cpu.arrays import values, widened
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol import Alibi, Rope
 
@@ -15,8 +15,7 @@ def _cos_and_sin(request: Rope) -> list[Array]:
     if request.cos is None or request.sin is None:
         angles = positions[..., None] * float(request.base) ** (-np.arange(0, depth, 2) / depth)
         return [np.cos(angles), np.sin(angles)]
-    for position in positions[(positions < 0) | (positions >= request.cos.shape[-2])][:1]:
-        raise request.data_error(int(position))
+    within(request, positions, 0, request.cos.shape[-2])
     return [widened(table)[..., positions, :] for table in (request.cos, request.sin)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.cpu.arrays import values
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_protocol import Bincount, OneHot
 from baracuda_protocol.counting import FillBins
 
@@ -20,9 +20,7 @@ def _copies_and_largest(request: Bincount | OneHot) -> Any:
 def _one_hot(request: OneHot) -> Any:
     if request.is_deferred():
         return _copies_and_largest(request)
-    classes = values(request.input)
-    if (outside := classes[(classes < 0) | (classes >= request.num_classes)]).size:
-        raise request.data_error(int(outside[0]))
+    classes = within(request, values(request.input), 0, request.num_classes)
     return classes[..., None] == np.arange(request.num_classes)
 
 

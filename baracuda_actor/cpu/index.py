@@ -8,19 +8,12 @@ import numpy as np
 from baracuda_actor.cpu.arrays import convert, store, values
 from baracuda_actor.cpu.elementwise import array_of
 from baracuda_actor.cpu.gguf import dequantized
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
-from baracuda_protocol import Embedding, Gather, IndexSelect, Request, WriteSlice, dtypes
+from baracuda_protocol import Embedding, Gather, IndexSelect, WriteSlice, dtypes
 from baracuda_protocol.index import AlongDim, AssignAt, Select
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-
-
-def within(request: Request, indices: Array, low: int, high: Any) -> Array:
-    outside = indices[(indices < low) | (indices >= high)]
-    if outside.size:
-        raise request.data_error(int(outside[0]))
-    return indices
 
 
 def _written(dest: Operand, window: Layout, value: Array) -> Array:

@@ -6,8 +6,8 @@ import numpy as np
 
 from baracuda_actor.cpu.arrays import convert, values, widened
 from baracuda_actor.cpu.elementwise import array_of
-from baracuda_actor.cpu.index import from_dim, places_of, put, within
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.index import from_dim, places_of, put
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol import EmbeddingBag, IndexAdd, Scatter, ScatterAdd, SegmentReduce, dtypes
 from baracuda_protocol.index_backward import EmbeddingBackward

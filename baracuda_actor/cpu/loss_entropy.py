@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.cpu.arrays import convert, values, widened
-from baracuda_actor.cpu.index import within
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol.loss_entropy import (
     IndexCrossEntropyBackward,

@@ -6,7 +6,7 @@ import numpy as np
 
 from baracuda_actor.cpu import gguf
 from baracuda_actor.cpu.arrays import values, widened
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol import MoeLinear, dtypes
 
@@ -22,8 +22,7 @@ def _product(request: MoeLinear, rows: Array, expert: Array) -> Any:
 def _moe_linear(request: MoeLinear) -> Any:
     ids, experts, x = map(values, (request.expert_ids, request.experts, request.input))
     count, outputs, _ = request.experts_shape()
-    if (bad := ids[(ids < 0) | (ids >= count)]).size:
-        raise request.data_error(int(bad[0]))
+    within(request, ids, 0, count)
     if x.ndim == ids.ndim:
         x = np.broadcast_to(x[..., None, :], (*ids.shape, x.shape[-1]))
     products = np.empty((*ids.shape, outputs), dtypes.widened(x.dtype))

@@ -6,7 +6,7 @@ import numpy as np
 
 from baracuda_actor.cpu.arrays import convert, values, widened
 from baracuda_actor.cpu.elementwise import array_of
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol import Argsort, Histc, Searchsorted, dtypes
 from baracuda_protocol.operand import Operand
@@ -37,9 +37,7 @@ def _searchsorted(request: Searchsorted) -> Any:
     dtype = request.common_dtype()
     rows = widened(request.sorted_sequence, dtype)
     if request.sorter is not None:
-        sorter = values(request.sorter)
-        if (outside := sorter[(sorter < 0) | (sorter >= rows.shape[-1])]).size:
-            raise request.data_error(int(outside[0]))
+        sorter = within(request, values(request.sorter), 0, rows.shape[-1])
         rows = np.take_along_axis(rows, sorter, -1)
     given = values(request.input) if isinstance(request.input, Operand) else array_of(request.input)
     sought = convert(given, dtype).astype(dtypes.widened(dtype))

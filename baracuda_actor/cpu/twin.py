@@ -8,6 +8,7 @@ import numpy as np
 
 from baracuda_actor.cpu.arrays import convert, store, values
 from baracuda_actor.failure import user_code
+from baracuda_actor.staging import Array
 from baracuda_protocol import Request, dtypes
 from baracuda_protocol.custom import Expression
 from baracuda_protocol.errors import InvalidRequestError
@@ -29,6 +30,14 @@ def twin(request: Request) -> Any:
 def prepared(request: Request) -> Callable[[Request], Any]:
     """The twin of all requests like this one. A family may do here what they have in common."""
     return twin.dispatch(type(request))
+
+
+def within(request: Request, indices: Array, low: int, high: Any) -> Array:
+    """The indices, or the request's own error for the first that is outside `[low, high)`."""
+    outside = indices[(indices < low) | (indices >= high)]
+    if outside.size:
+        raise request.data_error(int(outside[0]))
+    return indices
 
 
 def twin_of(request: Request) -> Callable[[Request], Any]:
