@@ -122,27 +122,29 @@ class Supervisor:
 
     async def _run(self, place: _Place) -> str:
         """Gives why the worker was lost, or raises if it never became ready."""
-        process, member, limit = None, None, self._limits.start_timeout
+        limit = self._limits.start_timeout
+        too_late = f"worker {place.worker} did not start within {limit} s"
+        with anyio.move_on_after(limit) as launching:
+            process = await self._launcher.launch(place.worker)
+        if launching.cancelled_caught:
+            raise BaracudaError(too_late)
+        member = place.member = Member(self._loop, process.control, place.worker, place.generation)
         try:
-            with anyio.move_on_after(limit):
-                process = await self._launcher.launch(place.worker)
-                member = place.member = Member(
-                    self._loop, process.control, place.worker, place.generation
-                )
-                with contextlib.suppress(WorkerLostError):
-                    await self._bring_up(place, member)
+            with (
+                anyio.CancelScope(deadline=launching.deadline),
+                contextlib.suppress(WorkerLostError),
+            ):
+                await self._bring_up(place, member)
             if was_ready := place.state == "ready":
-                assert member is not None
                 member.watch(self._limits.hang_timeout)
                 await member.lost.wait()
-            elif member is None or not member.lost.is_set:
-                raise BaracudaError(f"worker {place.worker} did not start within {limit} s")
+            elif not member.lost.is_set:
+                raise BaracudaError(too_late)
         finally:
             place.state = "starting"
-            if process is not None and member is not None:
-                member.lose(None)
-                with anyio.CancelScope(shield=True):
-                    ending = await process.end()
+            member.lose(None)
+            with anyio.CancelScope(shield=True):
+                ending = await process.end()
         if not was_ready:
             raise WorkerLostError(f"worker {place.worker} did not start: {member.cause or ending}")
         return member.cause or ending
