@@ -43,8 +43,12 @@ def _message_classes() -> Iterator[type[Request]]:
         for value in vars(importlib.import_module(module.name)).values():
             is_request = isinstance(value, type) and issubclass(value, Request)
             # Those that only the runtime builds have no validated fields.
-            if is_request and value.__module__ == module.name and dataclasses.is_dataclass(value):
+            if is_request and value.__module__ == module.name and _is_validated(value):
                 yield value
+
+
+def _is_validated(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind)
 
 
 def encode_request(request: Request, write: WriteOperand) -> dict[str, Json]:
