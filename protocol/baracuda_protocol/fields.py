@@ -89,7 +89,7 @@ def as_dtype(value: Any) -> dtypes.DType:
         return dtypes.named(value)
     try:
         dtype = np.dtype(value) if value is not None else None
-    except TypeError:
+    except (TypeError, SyntaxError):  # NumPy parses a name with a comma as Python.
         dtype = None
     if dtype is None:
         raise InvalidRequestError(

@@ -166,3 +166,10 @@ def test_a_clone_that_was_not_built_says_how_to_build_it(tmp_path):
     command = [sys.executable, "-ES", "-c", "import baracuda_actor"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "pip install -e ." in done.stderr
+
+
+async def test_a_dtype_that_numpy_cannot_parse_is_refused_like_any_other(gpu):
+    with pytest.raises(ValidationError, match="expected a NumPy dtype"):
+        gpu.zeros(1, dtype="(2,")
+    with pytest.raises(ba.InvalidRequestError, match="expected a NumPy dtype"):
+        await gpu.upload([1], "(2,")
