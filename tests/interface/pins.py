@@ -20,7 +20,7 @@ from baracuda_protocol.wire.schema import json_schema
 
 PINS = Path(__file__).with_suffix(".json")
 PACKAGES = (ba, baracuda_protocol, kernels_cuda)
-RUNTIME_ONLY = {"handle", "over", "owner", "model_config"}
+RUNTIME_ONLY = {"handle", "over", "owner", "model_config", "__post_init__"}
 MADE_BY_USERS = (ba.Service, ba.Pool, ba.RayPool, ba.PrometheusCollector)
 FOR_EXTENSIONS = {
     Layout: "dense dtype ndim offset shape size strides",
