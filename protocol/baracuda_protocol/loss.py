@@ -36,9 +36,3 @@ class Loss(Composite):
         dtypes.require(dtype := self.result_dtype(), FLOATS, "the dtype")
         terms = Layout.dense(self.terms_shape(), dtype).checked()
         return [terms if self.reduction == "none" else Layout.dense((), dtype)]
-
-
-def require_shape(shape: Shape, **tensors: Operand | None) -> None:
-    for name, tensor in tensors.items():
-        if tensor is not None and tensor.shape != shape:
-            raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {shape}")

@@ -6,9 +6,9 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import Int
 from baracuda_protocol.index import Gather
 from baracuda_protocol.layout import Shape
-from baracuda_protocol.loss import Loss, Reducing, require_shape
+from baracuda_protocol.loss import Loss, Reducing
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import message
+from baracuda_protocol.request import message, require_shape
 
 
 def target_error(target: int, classes: int) -> IndexOutOfRangeError:

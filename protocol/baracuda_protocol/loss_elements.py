@@ -7,9 +7,9 @@ from baracuda_protocol.elementwise import is_tensor, promoted
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import Value
 from baracuda_protocol.layout import Shape, broadcast_shapes
-from baracuda_protocol.loss import Loss, Reducing, require_shape
+from baracuda_protocol.loss import Loss, Reducing
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import message
+from baracuda_protocol.request import message, require_shape
 
 
 @message

@@ -9,10 +9,10 @@ from baracuda_protocol.dtypes import FLOATS, INDICES
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import Int
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.loss import Reducing, require_shape
+from baracuda_protocol.loss import Reducing
 from baracuda_protocol.loss_classes import CrossEntropy, target_error
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, shared_dtype
+from baracuda_protocol.request import Request, message, require_shape, shared_dtype
 from baracuda_protocol.selective import Selective, check_grad
 
 CHUNKS = 4

@@ -6,10 +6,9 @@ from dataclasses import KW_ONLY
 from baracuda_protocol import dtypes
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.loss import require_shape
 from baracuda_protocol.loss_classes import target_error
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message
+from baracuda_protocol.request import Request, message, require_shape
 from baracuda_protocol.selective import check_grad
 
 

@@ -7,9 +7,8 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.deferred import MEASURE, Deferred, Send, first_of
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
-from baracuda_protocol.loss import require_shape
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import message
+from baracuda_protocol.request import message, require_shape
 
 MAX_BOXES = 2**22
 """Every pair of them may have to be compared."""
