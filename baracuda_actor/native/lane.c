@@ -106,13 +106,16 @@ static bool is_judged(Lane *lane, const void *argument) {
            !status_of(lane->group, command->position)->word;
 }
 
+static bool blocks(const Lane *lane, const Program *program) {
+    return program->blocks || program->generation != lane->generation;
+}
+
 static void take_place(Lane *lane, Command *command) {
     Program *program = command->program;
-    bool blocks = program->blocks || program->generation != lane->generation;
-    if (blocks || lane->unmarked_cost + program->cost > SHARED_MARK_COST || lane->group->tracing) {
+    bool is_costly = lane->unmarked_cost + program->cost > SHARED_MARK_COST;
+    if (blocks(lane, program) || is_costly || lane->group->tracing) {
         mark(lane);
         poll_marks(lane);
-        if (blocks || (program->cost > LONG_COST && !lane->group->tracing)) arm_marks(lane);
     }
     lane_wait(lane, has_room, NULL, BLOCKED);
     for (int i = 0; i < command->wait_count; i++) {
@@ -199,6 +202,7 @@ static Outcome execute(Lane *lane, Command *command) {
 
 static Outcome start(Lane *lane, Command *command) {
     Group *group = lane->group;
+    Program *program = command->program;
     bool doomed = inputs_failed(lane, command);
     int64_t time = now();
     bool late = command->deadline && time >= command->deadline;
@@ -209,7 +213,9 @@ static Outcome start(Lane *lane, Command *command) {
     if (doomed || halted(group)) return SKIPPED;
     if (lane->dismissed) return REFUSED;
     command->started_at = time;
-    if (group->push_range) group->push_range(command->program->label);
+    /* The lane will not poll for a while. Until here it could, which reports a mark sooner. */
+    if (blocks(lane, program) || (program->cost > LONG_COST && !group->tracing)) arm_marks(lane);
+    if (group->push_range) group->push_range(program->label);
     Outcome outcome = execute(lane, command);
     if (group->pop_range) group->pop_range();
     return outcome;
