@@ -187,6 +187,14 @@ def test_a_long_chain_is_stored_rather_than_repeated_for_a_broadcast():
     assert len(repeated.request.steps) == fusion.MAX_REPEATED_STEPS + 1
 
 
+def test_one_step_is_stored_if_a_huge_broadcast_would_repeat_it():
+    def function(x, b):
+        return x + ops.tanh(b) + ops.cast(b, "float16")
+
+    stored, _ = fusion.fuse(traced(function, spec(2**23, 8), spec(8))).nodes
+    assert stored.request.op_name() == "tanh"
+
+
 def test_each_output_gets_a_storage_and_is_copied_only_if_it_must_be():
     def function(x):
         y = ops.exp(x)

@@ -26,6 +26,8 @@ MAX_NUMBERS = 64
 """These keep a kernel's parameters within 4 KiB, and its compile short."""
 MAX_REPEATED_STEPS = 8
 """A value that is broadcast is computed again for each use, which could outweigh storing it."""
+MAX_REPEATED_USES = 2**25
+"""With more, even one step that is not a cast costs more than a launch that stores its value."""
 
 
 class Read(NamedTuple):
@@ -220,4 +222,6 @@ def _join(node: Node, index: int, formula: Formula, readers: _Readers, uses: Use
     ):
         return None
     is_repeated = value.layout.size > result.layout.size
+    if is_repeated and value.layout.size > MAX_REPEATED_USES and formula.function != "Identity":
+        return None
     return kernel if kernel.take(value, seen, is_repeated=is_repeated) else None
