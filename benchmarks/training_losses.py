@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from baracuda_actor import ops
-from benchmarks.backwards import both_ways
+from benchmarks.backwards import both_ways, on_a_kept_graph, widened
 from benchmarks.case import WIDE, Case
 from benchmarks.cases_index import FLOAT32, below
 
@@ -54,6 +54,19 @@ def loss(op: str, *makers: Maker, shape: tuple[int, int] = WIDE, **more: Any) ->
     )
 
 
+def multilabel_margins() -> list[Case]:
+    """On a GPU, PyTorch's backward has a race, so both are checked against the formula."""
+
+    def formula(x: torch.Tensor, lists: torch.Tensor) -> torch.Tensor:
+        labels = lists[:, :LABELS]
+        rivals = x.scatter(1, labels, -torch.inf)
+        return (1 - x.gather(1, labels)[..., None] + rivals[:, None]).relu().sum() / x.numel()
+
+    cases = loss("multilabel_margin_loss", scores, label_lists, shape=TALL)
+    references = widened(formula), widened(on_a_kept_graph(formula, 1))
+    return [x._replace(reference=one) for x, one in zip(cases, references, strict=True)]
+
+
 def ctc(steps: int, samples: int, count: int, labels: int) -> list[Case]:
     """The lengths are tuples, since PyTorch would wait to download tensors."""
 
@@ -85,7 +98,7 @@ CASES = [
     *loss("triplet_margin_loss", scores, scores, scores, shape=TALL, variables=3),
     *loss("nll_loss", log_probs, classes),
     *loss("multi_margin_loss", scores, classes),
-    *loss("multilabel_margin_loss", scores, label_lists, shape=TALL),
+    *multilabel_margins(),
     *ctc(800, 64, 32, 200),
     *ctc(256, 32, 5000, 60),
 ]

@@ -83,4 +83,6 @@ REFERENCES = {
     "scatter_add": with_corner(torch.scatter_add),
     "segment_reduce": segment_reduce,
     "topk": topk,
+    # In 2.11, PyTorch's own gradient runs on past the diagonal of a tall matrix.
+    "trace": lambda x: x.diagonal().sum(),
 }
