@@ -53,8 +53,7 @@ struct Matvec {
 
     // Later blocks than these start too late to gain.
     static void prefetch(const Params& p) {
-        int line = threadIdx.x / Rows;
-        if (blockIdx.x < 1024 && 8 * line < p.packs) prefetch_line(start_of(p, threadIdx.x % Rows) + 128 * line);
+        if (blockIdx.x < 1024 && threadIdx.x < Rows) prefetch_bytes(start_of(p, threadIdx.x), min(16 * p.packs, 2048ll));
     }
 
     static void run(const Params& p) {

@@ -7,8 +7,13 @@
 
 #include "types.cuh"
 
-// Starts a line of 128 bytes on its way to L2. Any later write goes there too, so it cannot go stale.
-inline void prefetch_line(int64 address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+// Starts bytes on their way to L2. Any later write goes there too, so they cannot go stale. The
+// address and the size are multiples of 16.
+inline void prefetch_bytes(int64 address, uint32 size) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(address), "r"(size));
+#endif
+}
 
 // A kernel that has a `prefetch` can keep memory busy while it waits.
 template <class Kernel>
