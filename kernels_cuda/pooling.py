@@ -63,17 +63,40 @@ def pool(
     depth = DEPTHS[planes > DEPTHS[0]]
     places = ceil_div(planes, depth) * area
     lanes = _lanes([axis.taps for axis in axes], places)
-    counts = [planes * area, *(one.reach for one in (*axes, action))]
-    index = index_type(source, *(Layout.dense((count,), source.dtype) for count in counts))
+    index = _index(source, sizes, [*axes, action])
     words: list[Word] = [places, planes, source.strides[0], area]
     words += [count.bit_length() - 1 for count in lanes]
-    words += [word for size in sizes for word in divisor(size)]
-    words += [word for one in (*axes, action) for word in one.words]
+    words += _words(sizes, [*axes, action])
     shares = math.prod(lanes)
     struct = part("Pool", axes[0].struct, action.struct, len(sizes), depth, shares > 1, index)
     blocks = ceil_div(places, THREADS // shares)
     resident = resident_blocks(source.dtype, index)
     builder.launch(HEADERS, struct, words, blocks=blocks, threads=THREADS, resident=resident)
+
+
+def pool_at_peaks(
+    builder: Builder, source: Layout, sizes: Shape, axes: Sequence[Part], action: Part
+) -> None:
+    """The same for `Unpeaked` and a dense source, but it leaves out the places that are no peak."""
+    index = _index(source, sizes, axes)
+    words = _words((math.prod(source.shape[1:]), *sizes), [*axes, action])
+    builder.launch(
+        [*HEADERS, "pooling/peaks.cuh"],
+        part("AtPeaks", axes[0].struct, action.struct, len(sizes), index),
+        [source.size, math.prod(sizes), *words],
+        blocks=ceil_div(source.size, THREADS),
+        threads=THREADS,
+    )
+
+
+def _index(source: Layout, sizes: Shape, parts: Sequence[Part]) -> str:
+    counts = [source.shape[0] * math.prod(sizes), *(one.reach for one in parts)]
+    return index_type(source, *(Layout.dense((count,), source.dtype) for count in counts))
+
+
+def _words(divisors: Shape, parts: Sequence[Part]) -> list[Word]:
+    runs = [*map(divisor, divisors), *(one.words for one in parts)]
+    return [word for run in runs for word in run]
 
 
 def resident_blocks(dtype: DType, index: str) -> int:

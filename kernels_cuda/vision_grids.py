@@ -1,6 +1,7 @@
 """Plans `grid_sample` and its gradients."""
 
 import math
+from typing import NamedTuple
 
 from baracuda_protocol import GridSample, dtypes
 from baracuda_protocol.vision_sampling import PADDING_MODES, TAPS, GridSampleBackward, Sampling
@@ -15,41 +16,67 @@ THREADS = 256
 THREADS_TO_FILL_DEVICE = 2**20
 MIN_RUN = 8
 """So many channels repay the work of finding a point's taps."""
+CACHED_BYTES = 20 * 2**20
+MAX_CHUNKS = 32
+"""Images take turns, so that their sums stay in L2 from their zeros to their rounding."""
+
+
+class _Batch(NamedTuple):
+    """Some images, with their grids and their results or the gradients of those."""
+
+    image: Buffer
+    grid: Buffer
+    values: Buffer
 
 
 @planner.register
 def _sample(request: GridSample, builder: Builder) -> None:
-    _launch(request, builder, "grids::Sample", builder.results[0])
+    batch = _Batch(builder.tensor(request.input), builder.tensor(request.grid), builder.results[0])
+    _launch(request, builder, "grids::Sample", batch)
 
 
 @planner.register
 def _backward(request: GridSampleBackward, builder: Builder) -> None:
-    outs, grad = dict(zip(request.wrt, builder.results, strict=True)), builder.tensor(request.grad)
-    by_input, by_grid, wide = outs.get("input"), outs.get("grid"), dtypes.widened(grad.dtype)
-    if by_grid and (request.mode == "nearest" or not grad.layout.size):
+    batch = _Batch(*map(builder.tensor, (request.input, request.grid, request.grad)))
+    outs = dict(zip(request.wrt, builder.results, strict=True))
+    by_input, by_grid = outs.get("input"), outs.get("grid")
+    if by_grid and (request.mode == "nearest" or not request.grad.layout.size):
         fill(builder, by_grid, 0)
         by_grid = None
-    sums = (
-        builder.scratch(request.input.shape, wide) if by_input and grad.dtype != wide else by_input
-    )
-    if sums:
+    if by_input and by_input.layout.size:
+        _spread(request, builder, batch, by_input, by_grid)
+    elif by_grid:
+        _launch(request, builder, template("grids::Gradients", False, True), batch, None, by_grid)
+
+
+def _spread(
+    request: Sampling, builder: Builder, batch: _Batch, by_input: Buffer, by_grid: Buffer | None
+) -> None:
+    """With a grid's gradient a thread takes all channels, so a turn would have too few threads."""
+    (count, *shape), wide = by_input.layout.shape, dtypes.widened(by_input.dtype)
+    step = min(CACHED_BYTES // (math.prod(shape) * wide.itemsize), count)
+    step = count if by_grid or count > step * MAX_CHUNKS else step
+    room = None if by_input.dtype == wide else builder.scratch((step, *shape), wide)
+    task = template("grids::Gradients", True, bool(by_grid))
+    for start in range(0, count, step):
+        taken = min(step, count - start)
+        out, *some = (x.view(x.layout.narrow(0, start, taken)) for x in (by_input, *batch))
+        sums = room.view(room.layout.narrow(0, 0, taken)) if room else out
         fill(builder, sums, 0)
-    if sums or by_grid:
-        task = template("grids::Gradients", bool(sums), bool(by_grid))
-        _launch(request, builder, task, grad, sums, by_grid)
-    if by_input and sums and sums is not by_input:
-        copy_into(builder, by_input, sums)
+        _launch(request, builder, task, _Batch(*some), sums, by_grid)
+        if room:
+            copy_into(builder, out, sums)
 
 
 def _launch(
     request: Sampling,
     builder: Builder,
     task: str,
-    values: Buffer,
+    batch: _Batch,
     sums: Buffer | None = None,
     by_grid: Buffer | None = None,
 ) -> None:
-    image, grid = builder.tensor(request.input), builder.tensor(request.grid)
+    image, grid, values = batch
     count, channels, *lengths = image.layout.shape
     run = MIN_RUN * max(values.layout.size // (THREADS_TO_FILL_DEVICE * MIN_RUN), 1)
     sizes = count, 1 if by_grid else ceil_div(channels, run), *grid.layout.shape[1:3]

@@ -18,9 +18,9 @@ from baracuda_protocol.vision_pools import (
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import Fold, fold_into
 from kernels_cuda.geometry import ceil_div, index_type
-from kernels_cuda.map import dense_copy
+from kernels_cuda.map import dense_copy, fill
 from kernels_cuda.plan import Buffer, Builder, planner
-from kernels_cuda.pooling import Part, as_planes, divisor, part, pool
+from kernels_cuda.pooling import Part, as_planes, divisor, part, pool, pool_at_peaks
 from kernels_cuda.random import uniform_scratch
 from kernels_cuda.source import Source
 
@@ -28,6 +28,8 @@ ROUNDING = 2**-20
 """Of a length: more than float32 can move a window's start, and our estimate of it, together."""
 MIN_REDUCED = 1024
 """The mean of a whole plane of this many elements is left to the reduction skeleton."""
+MIN_SPARSITY = 6
+"""With so many elements to a window, a gradient is worked out only at the peaks."""
 
 
 def _even(length: int, count: int) -> list[int]:
@@ -139,9 +141,15 @@ def _peaks_again(request: MaxPoolBackward, builder: Builder) -> tuple[_Peaks, Bu
 def _gather(
     request: MaxPoolBackward, builder: Builder, grad: Buffer, places: Buffer, axes: Sequence[Part]
 ) -> None:
-    words = [grad.pointer, builder.results[0].pointer, places.pointer]
-    action = Part(part("Unpeaked", grad.dtype, places.dtype), words)
-    pool(builder, grad.layout, request.lengths(), axes, action)
+    (out,), lengths = builder.results, request.lengths()
+    action = Part(
+        part("Unpeaked", grad.dtype, places.dtype), [grad.pointer, out.pointer, places.pointer]
+    )
+    if out.layout.size < MIN_SPARSITY * grad.layout.size:
+        pool(builder, grad.layout, lengths, axes, action)
+    else:
+        fill(builder, out, 0)
+        pool_at_peaks(builder, grad.layout, lengths, axes, action)
 
 
 @planner.register

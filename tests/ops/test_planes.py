@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_actor as ba
@@ -59,6 +60,39 @@ async def test_one_gradient_of_a_sampling_is_what_it_is_beside_the_other(gpu, na
     (alone,) = gpu.submit(Backward(request, grad, wrt=name))
     both = gpu.submit(Backward(request, grad, wrt=["grid", "input"]))
     assert_allclose(await alone.numpy(), await getattr(both, name).numpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+async def test_images_too_large_for_the_cache_each_get_their_own_gradient(gpu, dtype):
+    x = gpu.empty(5, 2, 1024, 1024, dtype=dtype)
+    corners = await gpu.upload([[[[1, 1]]], [[[-1, 1]]]] * 2 + [[[[1, -1]]]], dtype)
+    grad = (gpu.arange(10, dtype=dtype) + 1).reshape(5, 2, 1, 1)
+    request = GridSample(x, corners, "nearest", align_corners=True)
+    found = gpu.submit(Backward(request, grad)).input
+    expected = np.zeros((5, 2, 2, 2))
+    expected[range(5), :, [1, 1, 1, 1, 0], [1, 0, 1, 0, 1]] = np.arange(1, 11).reshape(5, 2)
+    assert_array_equal(await found[..., ::1023, ::1023].numpy(), expected)
+    assert await found.sum().item() == expected.sum()
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "options"),
+    [
+        ("adaptive_max_pool2d", (2, 19, 11, 13), [(3, 4)]),
+        ("adaptive_max_pool3d", (19, 7, 8, 9), [(2, 3, 4)]),
+        ("fractional_max_pool2d", (2, 19, 11, 13), [5, (4, 4)]),
+    ],
+)
+async def test_wide_windows_that_share_a_peak_add_up_there(gpu, op, shape, options):
+    x = torch.randn(shape, generator=torch.manual_seed(0), requires_grad=True)
+    samples = {"_random_samples": torch.rand(2, 19, 2)} if "fractional" in op else {}
+    pooled = getattr(torch.nn.functional, op)(x, *options, **samples)
+    pooled.backward(grad := torch.randint_like(pooled, 1, 9))
+    given = {name: await gpu.upload(one.numpy()) for name, one in samples.items()}
+    request = getattr(ops, op).message(await gpu.upload(x.detach().numpy()), *options, **given)
+    (found,) = gpu.submit(Backward(request, await gpu.upload(grad.numpy()), wrt="input"))
+    assert x.grad.max() > 8
+    assert_array_equal(await found.numpy(), x.grad.numpy())
 
 
 async def test_a_cubic_of_nan_is_nan(gpu):

@@ -156,10 +156,12 @@ template <class T, class Place>
 struct Unpeaked : Summed<T> {
     int64 places;
 
+    template <class Index> Index peak_of(Index window) const { return load<Place>(places, window)[0]; }
+
     template <class Index>
     void take(Wide<T>& total, Index origin, Index offset, Wide<T>, Index own) const {
         Wide<T> grad = this->read(origin + offset);
-        total += load<Place>(places, origin + offset)[0] == own ? grad : 0;
+        total += peak_of(origin + offset) == own ? grad : 0;
     }
 };
 
