@@ -96,6 +96,8 @@ def count_gpus() -> int:
     """Asks the driver itself, so that a GPU is noticed even without the CUDA packages."""
     # With the default of 8 hardware queues, unrelated streams would wait for each other.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    # That would also give each copy engine 32, which doubles the time to make a context.
+    os.environ.setdefault("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "8")
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
