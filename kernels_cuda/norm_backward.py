@@ -17,6 +17,8 @@ THREADS = 512
 PACKS = 2
 SINGLES_BYTES = 32
 """A thread holds so many packs of a row, or as many elements as fill this once they are widened."""
+TURNS = 4
+"""Those of a block that has no sums to leave. With few, quicker multiprocessors take more."""
 
 
 @planner.register
@@ -65,8 +67,10 @@ def _launch(
     streams, lanes = size > THREADS * held, min(power_of_two_above(ceil_div(size, held)), THREADS)
     holds_sums = isinstance(request, AffineBackward) and not streams
     resident = 1 if holds_sums else 2
-    # Blocks run long, so all should be resident at once.
-    blocks = min(ceil_div(rows * lanes, THREADS), MULTIPROCESSORS * resident)
+    turns = ceil_div(rows * lanes, THREADS)
+    blocks = min(turns, MULTIPROCESSORS * resident)
+    if not isinstance(request, AffineBackward):
+        blocks = max(blocks, turns // TURNS)
     count = blocks * THREADS // lanes
     parts = {name: builder.scratch((count, size), wide) for name in results if name != "input"}
 
