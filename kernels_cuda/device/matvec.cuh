@@ -53,7 +53,7 @@ struct Matvec {
 
     // Later blocks than these start too late to gain.
     static void prefetch(const Params& p) {
-        if (blockIdx.x < 1024 && threadIdx.x < Rows) prefetch_bytes(start_of(p, threadIdx.x), min(16 * p.packs, 2048ll));
+        if (blockIdx.x < 1024 && threadIdx.x < Rows) prefetch_bytes(start_of(p, threadIdx.x), min(16 * p.packs, 1024ll));
     }
 
     static void run(const Params& p) {

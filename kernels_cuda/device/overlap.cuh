@@ -7,11 +7,10 @@
 
 #include "types.cuh"
 
-// Starts bytes on their way to L2. Any later write goes there too, so they cannot go stale. The
-// address and the size are multiples of 16.
+// Starts about so many bytes on their way to L2. Any later write goes there too, so they cannot go stale.
 inline void prefetch_bytes(int64 address, uint32 size) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(address), "r"(size));
+    if (size >= 16) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(address & ~15ll), "r"(size & ~15u));
 #endif
 }
 

@@ -69,7 +69,7 @@ struct IntegerProduct {
     static constexpr bool rounds = !same<T, RoundedTile>;
     // With more to compute there are fewer warps, and each must load while it computes.
     static constexpr bool loads_ahead = Tokens > 1;
-    static constexpr uint32 prefetched = 4608;  // By each warp.
+    static constexpr uint32 prefetched = 1152;  // By each warp.
     static_assert(sums <= 32 && (rounds ? Tokens == 1 : !Normed && !Gated) && (!Gated || Rows == 2));
 
     struct Params {
@@ -129,11 +129,11 @@ struct IntegerProduct {
     static uint32 first_row(uint32 part, uint32 parts) { return (threadIdx.x / 32 * parts + part) * outputs; }
 
     // The start of each warp's first rows, if their address is known before the last kernel has ended.
-    static void prefetch(const Params& params) requires(Align == 16 && requires { params.routing.weights; }) {
+    static void prefetch(const Params& params) requires requires { params.routing.weights; } {
         const Product& p = params.product;
         uint32 r = threadIdx.x % 32, row = first_row(blockIdx.x, gridDim.x) + r % outputs;
         int64 matrix = r < outputs ? params.routing.weights : params.neighbours.gates;
-        uint32 size = min(F::header_at(p.units, p.units) & ~15u, prefetched / Rows);
+        uint32 size = min(F::header_at(p.units, p.units), prefetched / Rows);
         if (r < Rows && row < p.rows) prefetch_bytes(matrix + row * p.pitch, size);
     }
 
