@@ -26,6 +26,8 @@ ROW_TAPS = 4
 """With more of a row's taps for each thread, a warp's load would touch too many lines."""
 MIN_TAPS = 16
 """A thread folds at least this many before its window is worth sharing further."""
+STRETCH = 8192
+"""The elements of a block of `pool_at_peaks`."""
 
 
 class Part(NamedTuple):
@@ -75,16 +77,18 @@ def pool(
 
 
 def pool_at_peaks(
-    builder: Builder, source: Layout, sizes: Shape, axes: Sequence[Part], action: Part
+    builder: Builder, grad: Buffer, places: Buffer, sizes: Shape, axes: Sequence[Part]
 ) -> None:
-    """The same for `Unpeaked` and a dense source, but it leaves out the places that are no peak."""
-    index = _index(source, sizes, axes)
-    words = _words((math.prod(source.shape[1:]), *sizes), [*axes, action])
+    """What `pool` gives for `Unpeaked`, by going through the windows of dense planes instead."""
+    (out,), index = builder.results, _index(grad.layout, sizes, axes)
+    counts = grad.layout.shape[1:]
+    words: list[Word] = [out.layout.size, math.prod(counts[1:])]
+    words += _words((*map(math.prod, (counts, sizes, sizes[1:])), *sizes), axes)
     builder.launch(
         [*HEADERS, "pooling/peaks.cuh"],
-        part("AtPeaks", axes[0].struct, action.struct, len(sizes), index),
-        [source.size, math.prod(sizes), *words],
-        blocks=ceil_div(source.size, THREADS),
+        part("AtPeaks", axes[0].struct, grad.dtype, places.dtype, len(sizes), STRETCH, index),
+        [*words, grad.pointer, out.pointer, places.pointer],
+        blocks=ceil_div(out.layout.size, STRETCH),
         threads=THREADS,
     )
 

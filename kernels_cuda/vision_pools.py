@@ -18,9 +18,9 @@ from baracuda_protocol.vision_pools import (
 from kernels_cuda.calls import Word
 from kernels_cuda.folding import Fold, fold_into
 from kernels_cuda.geometry import ceil_div, index_type
-from kernels_cuda.map import dense_copy, fill
+from kernels_cuda.map import dense_copy
 from kernels_cuda.plan import Buffer, Builder, planner
-from kernels_cuda.pooling import Part, as_planes, divisor, part, pool, pool_at_peaks
+from kernels_cuda.pooling import STRETCH, Part, as_planes, divisor, part, pool, pool_at_peaks
 from kernels_cuda.random import uniform_scratch
 from kernels_cuda.source import Source
 
@@ -142,14 +142,21 @@ def _gather(
     request: MaxPoolBackward, builder: Builder, grad: Buffer, places: Buffer, axes: Sequence[Part]
 ) -> None:
     (out,), lengths = builder.results, request.lengths()
-    action = Part(
-        part("Unpeaked", grad.dtype, places.dtype), [grad.pointer, out.pointer, places.pointer]
-    )
-    if out.layout.size < MIN_SPARSITY * grad.layout.size:
-        pool(builder, grad.layout, lengths, axes, action)
+    # A block goes through whole slabs of windows, which must not outnumber its elements.
+    if (
+        out.layout.size >= MIN_SPARSITY * grad.layout.size
+        and math.prod(request.counts()[1:]) <= STRETCH
+    ):
+        pool_at_peaks(builder, grad, places, lengths, axes)
     else:
-        fill(builder, out, 0)
-        pool_at_peaks(builder, grad.layout, lengths, axes, action)
+        words = [grad.pointer, out.pointer, places.pointer]
+        pool(
+            builder,
+            grad.layout,
+            lengths,
+            axes,
+            Part(part("Unpeaked", grad.dtype, places.dtype), words),
+        )
 
 
 @planner.register

@@ -78,9 +78,9 @@ async def test_images_too_large_for_the_cache_each_get_their_own_gradient(gpu, d
 @pytest.mark.parametrize(
     ("op", "shape", "options"),
     [
-        ("adaptive_max_pool2d", (2, 19, 11, 13), [(3, 4)]),
+        ("adaptive_max_pool2d", (2, 19, 31, 23), [(3, 4)]),
         ("adaptive_max_pool3d", (19, 7, 8, 9), [(2, 3, 4)]),
-        ("fractional_max_pool2d", (2, 19, 11, 13), [5, (4, 4)]),
+        ("fractional_max_pool2d", (2, 19, 31, 13), [5, (9, 4)]),
     ],
 )
 async def test_wide_windows_that_share_a_peak_add_up_there(gpu, op, shape, options):
