@@ -31,9 +31,12 @@ def main() -> int:
     groups = options.groups or list(GROUPS)
     if not NEED_NO_GPU.issuperset(groups) and not count_gpus():
         parser.error("the benchmarks need a GPU, and a CUDA build of PyTorch")
-    results = run(groups)
-    options.json.write_text(json.dumps(results, indent=2) + "\n")
-    print(report.table(results))
+    for results in run(groups):
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
+    if results["groups"]:
+        print(report.table(results))
+    if failed := [group for group in groups if group not in results["groups"]]:
+        parser.exit(1, f"These groups failed: {', '.join(failed)}\n")
     return not all(Row(**row).met for group in results["groups"].values() for row in group)
 
 

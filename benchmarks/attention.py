@@ -30,6 +30,13 @@ async def speed(
     return await contest(gpu, name, *functions, heads(*shape), target, tolerance=1e-2)
 
 
+async def masked(gpu: ba.Service, shape: tuple[int, ...]) -> Row:
+    inputs = [*heads(*shape), randn(shape[0], 1, shape[2], shape[2]) > -1]
+    name = name_of("attention with a boolean mask", shape, False, "cuDNN")
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return await contest(gpu, name, *twins(OP), inputs, None, tolerance=1e-2)
+
+
 async def error(gpu: ba.Service, shape: tuple[int, ...], is_causal: bool, spread: float) -> Row:
     """A wider spread of the scores puts more of a row's weight on a few keys."""
     ours, peer = twins(OP, is_causal=is_causal)
@@ -53,6 +60,7 @@ async def rows() -> AsyncIterator[Row]:
                     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
                         row = await speed(gpu, name, shape, is_causal, target)
                     yield row
+        yield await masked(gpu, (*SHAPES[0], 128))
         yield await error(gpu, (1, 4, 4096, 128), False, 1)
         yield await error(gpu, (1, 4, 4096, 64), True, 4)
     async with ba.Service("cuda", ba.Settings(portable_kernels=True)) as gpu:

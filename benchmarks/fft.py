@@ -21,17 +21,18 @@ CASES = [
     ("fft2", (16, 2048, 2048), {}, 0.97),
     ("ifftn", CUBE, {}, 0.97),
 ]
-LENGTHS = range(2, 2002)
+LENGTHS, KEPT_PLANS = range(2, 2082, 13), 16
 
 
-async def plan_growth(gpu: ba.Service) -> Row:
+async def plan_growth() -> Row:
     """The first half fills the cache of plans, and loads most of cuFFT's kernels."""
-    x, free = await gpu.from_dlpack(randn(LENGTHS.stop, dtype=torch.complex64)), []
-    for half in LENGTHS[::2], LENGTHS[1::2]:
-        for length in half:
-            await ops.fft(x[:length])
-        free.append(torch.cuda.mem_get_info()[0])
-    name = f"device memory that the second half of {len(LENGTHS):,} lengths adds"
+    async with ba.Service("cuda", ba.Settings(fft_plan_cache_size=KEPT_PLANS)) as gpu:
+        x, free = await gpu.ones(LENGTHS.stop, dtype="complex64"), []
+        for half in LENGTHS[::2], LENGTHS[1::2]:
+            for length in half:
+                await ops.fft(x[:length])
+            free.append(torch.cuda.mem_get_info()[0])
+    name = f"device memory that the last half of {len(LENGTHS)} FFT lengths adds"
     return Row(name, "MiB", (free[0] - free[1]) / 2**20)
 
 
@@ -46,4 +47,4 @@ async def rows() -> AsyncIterator[Row]:
             name += "".join(f", over dimension {dim}" for dim in options.values())
             ours, peer = (partial(getattr(module, op), **options) for module in (ops, torch.fft))
             yield await contest(gpu, name, ours, peer, [x], target)
-        yield await plan_growth(gpu)
+    yield await plan_growth()

@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import platform
 import sys
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -62,11 +64,21 @@ def describe_machine(uses_gpu: bool) -> str:
     )
 
 
-def run(groups: list[str]) -> dict[str, Any]:
-    """Each group has a new process, so that none inherits another's warm caches or threads."""
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        results = {group: pool.submit(measure, group).result() for group in groups}
-        machine = pool.submit(describe_machine, not NEED_NO_GPU.issuperset(groups)).result()
-        return {"machine": machine, "groups": results}
+def run(groups: list[str]) -> Iterator[dict[str, Any]]:
+    """The results so far, after each group. One that fails is left out, and the others go on."""
+    machine = _apart(describe_machine, not NEED_NO_GPU.issuperset(groups))
+    found = {}
+    for group in groups:
+        try:
+            found[group] = _apart(measure, group)
+        except Exception:
+            traceback.print_exc()
+        yield {"machine": machine, "groups": found}
+
+
+def _apart(function: Callable[[Any], Any], argument: Any) -> Any:
+    """In a new process, so that none inherits another's warm caches or threads."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, argument).result()
