@@ -26,8 +26,8 @@ ROW_TAPS = 4
 """With more of a row's taps for each thread, a warp's load would touch too many lines."""
 MIN_TAPS = 16
 """A thread folds at least this many before its window is worth sharing further."""
-STRETCH = 8192
-"""The elements of a block of `pool_at_peaks`."""
+STRETCH_BYTES = 2**14
+"""What a block of `pool_at_peaks` fills. With more, those of all resident blocks overflow L2."""
 
 
 class Part(NamedTuple):
@@ -81,14 +81,14 @@ def pool_at_peaks(
 ) -> None:
     """What `pool` gives for `Unpeaked`, by going through the windows of dense planes instead."""
     (out,), index = builder.results, _index(grad.layout, sizes, axes)
-    counts = grad.layout.shape[1:]
+    counts, stretch = grad.layout.shape[1:], STRETCH_BYTES // grad.dtype.itemsize
     words: list[Word] = [out.layout.size, math.prod(counts[1:])]
     words += _words((*map(math.prod, (counts, sizes, sizes[1:])), *sizes), axes)
     builder.launch(
         [*HEADERS, "pooling/peaks.cuh"],
-        part("AtPeaks", axes[0].struct, grad.dtype, places.dtype, len(sizes), STRETCH, index),
+        part("AtPeaks", axes[0].struct, grad.dtype, places.dtype, len(sizes), stretch, index),
         [*words, grad.pointer, out.pointer, places.pointer],
-        blocks=ceil_div(out.layout.size, STRETCH),
+        blocks=ceil_div(out.layout.size, stretch),
         threads=THREADS,
     )
 

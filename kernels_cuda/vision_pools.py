@@ -20,7 +20,7 @@ from kernels_cuda.folding import Fold, fold_into
 from kernels_cuda.geometry import ceil_div, index_type
 from kernels_cuda.map import dense_copy
 from kernels_cuda.plan import Buffer, Builder, planner
-from kernels_cuda.pooling import STRETCH, Part, as_planes, divisor, part, pool, pool_at_peaks
+from kernels_cuda.pooling import STRETCH_BYTES, Part, as_planes, divisor, part, pool, pool_at_peaks
 from kernels_cuda.random import uniform_scratch
 from kernels_cuda.source import Source
 
@@ -143,10 +143,8 @@ def _gather(
 ) -> None:
     (out,), lengths = builder.results, request.lengths()
     # A block goes through whole slabs of windows, which must not outnumber its elements.
-    if (
-        out.layout.size >= MIN_SPARSITY * grad.layout.size
-        and math.prod(request.counts()[1:]) <= STRETCH
-    ):
+    slab_fits = math.prod(request.counts()[1:]) * grad.dtype.itemsize <= STRETCH_BYTES
+    if slab_fits and out.layout.size >= MIN_SPARSITY * grad.layout.size:
         pool_at_peaks(builder, grad, places, lengths, axes)
     else:
         words = [grad.pointer, out.pointer, places.pointer]
