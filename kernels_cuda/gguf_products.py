@@ -16,9 +16,9 @@ from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into
 from kernels_cuda.plan import Buffer, Builder
 
-LONE_THREADS, FEW_THREADS = 1024, 512
-"""In the one block of a multiprocessor, for one row of input and for up to 8."""
-LONE_BATCH, FEW_BATCH = 4, 4
+THREADS = 512
+"""In the one block of a multiprocessor, for up to 8 rows of input."""
+BATCH = 4
 """The units that a thread has in flight, or half as many if they have 8 bits."""
 MIN_WARPS = 4
 """A small matrix is spread until a block has work for only so many warps."""
@@ -130,9 +130,7 @@ def _rounded(builder: Builder, inputs: Buffer) -> Buffer:
 
 def _batch(packing: Packing, tokens: int, is_gated: bool) -> tuple[int, int]:
     """The rows, and the units of each, that a thread loads together."""
-    batch = (LONE_BATCH if tokens == 1 else FEW_BATCH) // (
-        2 if packing.format.fields == (8,) else 1
-    )
+    batch = BATCH // (2 if packing.format.fields == (8,) else 1)
     # Rows that are loaded together share each read of the inputs.
     least_rows = min(max(tokens // 2, 1 + (tokens > 1 or is_gated)), batch)
     steps = min(power_of_two_above(ceil_div(packing.columns, _TILE)), batch // least_rows)
@@ -142,7 +140,6 @@ def _batch(packing: Packing, tokens: int, is_gated: bool) -> tuple[int, int]:
 def _as_integers(product: _Product, inputs: Buffer, neighbours: Neighbours) -> None:
     (builder, routing, packing), (gates, scales, eps) = product[:3], neighbours
     is_normed, is_gated = scales is not None, gates is not None
-    threads = LONE_THREADS if routing.tokens == 1 else FEW_THREADS
     fitting = (n for n in _SHARED_TILES if routing.tokens == 1 and packing.columns <= n * _TILE)
     if not (shared := next(fitting, 0) * _TILE_BYTES):
         inputs = _rounded(builder, inputs)
@@ -153,10 +150,10 @@ def _as_integers(product: _Product, inputs: Buffer, neighbours: Neighbours) -> N
     kind = inputs.dtype if shared else "gguf::RoundedTile"
     builder.launch(
         ["gguf/integers.cuh", routing.header],
-        product.struct("IntegerProduct", kind, rows, steps, threads, is_normed, is_gated),
+        product.struct("IntegerProduct", kind, rows, steps, THREADS, is_normed, is_gated),
         [*product.words(inputs), gates or 0, scales or 0, eps],
         blocks=routing.jobs * parts,
-        threads=threads,
+        threads=THREADS,
         shared=shared,
         resident=1,
         persistent=routing.jobs == 1,

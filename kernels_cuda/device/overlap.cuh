@@ -7,10 +7,14 @@
 
 #include "types.cuh"
 
-// Starts about so many bytes on their way to L2. Any later write goes there too, so they cannot go stale.
+// Starts about so many bytes on their way to L2, which they will be the first to leave. Any later
+// write goes there too, so they cannot go stale.
 inline void prefetch_bytes(int64 address, uint32 size) {
 #if __CUDA_ARCH__ >= 900
-    if (size >= 16) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(address & ~15ll), "r"(size & ~15u));
+    if (size < 16) return;
+    asm volatile("{.reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;"
+                 "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, once;}"
+                 :: "l"(address & ~15ll), "r"(size & ~15u));
 #endif
 }
 

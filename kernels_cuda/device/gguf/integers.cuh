@@ -1,8 +1,8 @@
 // Packed weights times a few rows of input, rounded to 8 bits, by dp4a. routing.cuh says which.
 //
-// A warp takes `Rows` rows of weights at a time, and a lane every 32nd unit of them, with the loads
-// of `Steps` units of each row in flight together. Neighbouring rows go to different blocks, so a last
-// round that is not full still keeps every multiprocessor loading. Memory bandwidth is the limit.
+// A warp takes `Rows` rows of weights at a time, and a lane every 32nd unit of them, and loads the
+// next `Steps` units of each row while it multiplies the last. Neighbouring rows go to different blocks,
+// so a last round that is not full still keeps every multiprocessor loading. Memory bandwidth is the limit.
 //
 // `T` is the type of a `LoneRow`, or else `RoundedTile`, if `Round` has done the rounding. If `Gated`,
 // a warp takes a row of weights and the row that gates it, as in SwiGLU.
@@ -67,9 +67,7 @@ template <class F, int Align, class T, class Routing, int Tokens, int Rows, int 
 struct IntegerProduct {
     static constexpr int threads = Threads, sums = Tokens * Rows, outputs = Gated ? 1 : Rows;
     static constexpr bool rounds = !same<T, RoundedTile>;
-    // With more to compute there are fewer warps, and each must load while it computes.
-    static constexpr bool loads_ahead = Tokens > 1;
-    static constexpr uint32 prefetched = 1152;  // By each warp.
+    static constexpr uint32 prefetched = 4608;  // By each warp.
     static_assert(sums <= 32 && (rounds ? Tokens == 1 : !Normed && !Gated) && (!Gated || Rows == 2));
 
     struct Params {
@@ -165,9 +163,8 @@ struct IntegerProduct {
             bool ends = (at.tile + Steps) * 32 >= units;
             Place next = ends ? Place{at.row + parts * (threads / 32 * outputs), 0} : Place{at.row, at.tile + Steps};
             Batch current = batch;
-            if constexpr (loads_ahead) fetch(batch, params, routing.weights, next);
+            fetch(batch, params, routing.weights, next);
             add(totals, current, inputs, units, at.tile);
-            if constexpr (!loads_ahead) fetch(batch, params, routing.weights, next);
             if (ends) {
                 finish(totals, factor, routing, at.row, rows);
 #pragma unroll
