@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/demo.stamp
 	$(BIN)/baracuda demo
 
-# A GPU has room for some thirty contexts, and a process of the pool's tests holds up to five.
+# A GPU has room for only a few dozen contexts, and a process of the pool's tests holds up to five.
 test: .venv/dev.stamp
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 6 $(PYTEST_FLAGS)
 

@@ -78,7 +78,5 @@ def run(groups: list[str]) -> Iterator[dict[str, Any]]:
 
 def _apart(function: Callable[[Any], Any], argument: Any) -> Any:
     """In a new process, so that none inherits another's warm caches or threads."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch"])
-    with ProcessPoolExecutor(1, context) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, argument).result()

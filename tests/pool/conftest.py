@@ -6,7 +6,7 @@ from tests.pool.hosting import CLIENT_MEMORY, CREDITS, Pools
 
 @pytest.fixture(scope="module")
 def hosted_pools(device):
-    """They end with their module, since a GPU has room for only some thirty contexts."""
+    """They end with their module, since a GPU has room for only a few dozen contexts."""
     with anyio.from_thread.start_blocking_portal() as portal:
         pools = Pools(portal, device)
         try:
