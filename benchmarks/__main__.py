@@ -24,7 +24,11 @@ def main() -> int:
     )
     options = parser.parse_args()
     if options.page is not None:
-        report.write_page([json.loads(path.read_text()) for path in (options.json, *options.page)])
+        runs = [json.loads(path.read_text()) for path in (options.json, *options.page)]
+        measured = {group for one in runs for group in one["groups"]}
+        if lost := [group for one in runs for group in one["failed"] if group not in measured]:
+            parser.error(f"these groups failed, and no other file has them: {', '.join(lost)}")
+        report.write_page(runs)
         return 0
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()!r}; choose from {', '.join(GROUPS)}")
@@ -35,7 +39,7 @@ def main() -> int:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
     if results["groups"]:
         print(report.table(results))
-    if failed := [group for group in groups if group not in results["groups"]]:
+    if failed := results["failed"]:
         parser.exit(1, f"These groups failed: {', '.join(failed)}\n")
     return not all(Row(**row).met for group in results["groups"].values() for row in group)
 

@@ -65,15 +65,16 @@ def describe_machine(uses_gpu: bool) -> str:
 
 
 def run(groups: list[str]) -> Iterator[dict[str, Any]]:
-    """The results so far, after each group. One that fails is left out, and the others go on."""
+    """The results so far, after each group. If one fails, the others go on."""
     machine = _apart(describe_machine, not NEED_NO_GPU.issuperset(groups))
-    found = {}
+    found, failed = {}, []
     for group in groups:
         try:
             found[group] = _apart(measure, group)
         except Exception:
             traceback.print_exc()
-        yield {"machine": machine, "groups": found}
+            failed.append(group)
+        yield {"machine": machine, "groups": found, "failed": failed}
 
 
 def _apart(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import logging
+import threading
 from collections import Counter
-from functools import cached_property
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,15 @@ class Compiler:
         self._context = hashlib.sha256(repr(identity).encode())
         for header in sorted([*DEVICE_CODE.rglob("*.cuh"), *runtime.glob("cuda_[fb][fp]*.h*")]):
             self._context.update(hashlib.sha256(header.read_bytes()).digest())
-        self._cache_dir, self._cache_size = cache_dir, cache_size
+        self._open_once = cache(partial(_open_cache, cache_dir, cache_size))
+        self._opening = threading.Lock()
         self.counts = Counter[str]()
 
-    @cached_property
+    @property
     def _cache(self) -> Any:
         """Opening it reads the size of every entry, so that waits until a kernel is needed."""
-        return _open_cache(self._cache_dir, self._cache_size)
+        with self._opening:
+            return self._open_once()
 
     def cubin(self, source: str) -> bytes:
         """The machine code for `source`. A cache that is damaged or read-only costs only time."""

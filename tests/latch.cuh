@@ -5,6 +5,7 @@
 // Spins until the host opens it, or until its time is up. flags[0] is "open", flags[1] "entered".
 struct Hold {
     static constexpr int threads = 1;
+    static constexpr bool lingers = true;
 
     struct Params {
         int64 address, nanoseconds, shift, result;

@@ -108,6 +108,7 @@ template <class T>
 struct Sweep {
     using W = Wide<T>;
     static constexpr int threads = 256, ahead = 4;
+    static constexpr bool lingers = true;
 
     struct Params {
         Problem problem;

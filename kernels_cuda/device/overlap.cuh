@@ -18,12 +18,13 @@ inline void prefetch_bytes(int64 address, uint32 size) {
 #endif
 }
 
-// A kernel that has a `prefetch` can keep memory busy while it waits.
+// A kernel that has a `prefetch` can keep memory busy while it waits. One that `lingers` may run long in
+// few blocks, so the next must not start: its waiting blocks would take the rest of the device.
 template <class Kernel>
 void await_turn(const typename Kernel::Params& params) {
 #if __CUDA_ARCH__ >= 900
     if constexpr (requires { Kernel::prefetch(params); }) Kernel::prefetch(params);
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
+    if constexpr (!requires { Kernel::lingers; }) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }

@@ -105,6 +105,7 @@ struct Suppress : Pairing {
 // One block, with a thread for each box of a strip. Its warps decide in turn.
 struct Decide {
     static constexpr int threads = strip;
+    static constexpr bool lingers = true;
 
     struct Params {
         Line line;

@@ -51,6 +51,11 @@ def assert_compiles(architecture, kernels):
     assert kernels and all(kernel.name.encode() in cubin for kernel in kernels)
 
 
+def test_no_header_has_a_load_that_may_overtake_the_last_kernel():
+    code = (re.sub(r"//.*", "", path.read_text()) for path in DEVICE_CODE.rglob("*.cuh"))
+    assert not re.findall(r"__ldg|\.nc\b", "".join(code))
+
+
 def test_every_kernel_passes_the_front_end():
     compiler = Compiler("sm_90")
     compiler.check(source_of({*kernels(True), *kernels(False)}))

@@ -14,6 +14,7 @@ void exchange(T& a, T& b) {
 template <class T, int Threads>
 struct Cholesky {
     static constexpr int threads = Threads;
+    static constexpr bool lingers = true;
 
     struct Params {
         Matrices<T> source, target;
@@ -51,6 +52,7 @@ struct Cholesky {
 template <class T, int Threads>
 struct Lu {
     static constexpr int threads = Threads;
+    static constexpr bool lingers = true;
 
     struct Params {
         Matrices<T> source, target;
@@ -108,6 +110,7 @@ enum Sweep : int64 { skipped, divided, unit };
 template <class T>
 struct Substitute {
     static constexpr int threads = Panel::width;
+    static constexpr bool lingers = true;
 
     struct Params {
         Matrices<T> factors, sides, target;

@@ -21,6 +21,7 @@ void reflect(const Tile<T, Threads>& packed, int k, T factor, const Tile<T, Thre
 template <class T, int Threads>
 struct Householder {
     static constexpr int threads = Threads;
+    static constexpr bool lingers = true;
     using Real = RealOf<T>;
 
     struct Params {
@@ -67,6 +68,7 @@ struct Householder {
 template <class T>
 struct Reflect {
     static constexpr int threads = Panel::width;
+    static constexpr bool lingers = true;
 
     struct Params {
         Matrices<T> packed, taus, source, target;

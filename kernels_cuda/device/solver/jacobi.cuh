@@ -10,6 +10,7 @@
 template <class T, int Threads>
 struct Jacobi {
     static constexpr int threads = Threads, most_sweeps = 60;
+    static constexpr bool lingers = true;
     using Real = RealOf<T>;
     using Columns = Tile<T, Threads>;
     static constexpr Real epsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
