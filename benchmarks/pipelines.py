@@ -1,5 +1,6 @@
 """Pipelines apart from any model: fusion, the cost of a call and of tracing, and `map`."""
 
+import gc
 import itertools
 import statistics
 import time
@@ -118,5 +119,6 @@ async def rows() -> AsyncIterator[Row]:
             yield await call_cost(gpu, nodes)
         yield await streaming(gpu, "their rows' sums", lambda x: ops.sum(x * x, 1))
         yield await streaming(gpu, "results as large", lambda x: ops.softmax(x, 1))
+    gc.freeze()  # Or else each full collection would go through all of PyTorch's objects.
     growth = statistics.median(compile_time(10_000) / compile_time(1000) for _ in range(3))
     yield Row("tracing and passes, 10,000 nodes over 1,000", "times", growth, target=15)
