@@ -34,6 +34,7 @@ def test_importing_loads_neither_cuda_nor_anything_slow():
         """
         import sys
         import baracuda_actor
+        assert "importlib.metadata" not in sys.modules, "a pydantic validator was built"
         print(*{name.partition(".")[0] for name in sys.modules})
         print(open("/proc/self/maps").read())
         """

@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -74,8 +74,8 @@ class Backward(Composite, MultiResult):
     of the fields in `wrt`, which by default are all that hold tensors of floats.
     """
 
-    request: Annotated[Any, PlainValidator(_request)] = field(repr=False)
-    grad: Annotated[Any, PlainValidator(_grads)] = field(repr=False)
+    request: Annotated[Any, PlainValidator(_request)]
+    grad: Annotated[Any, PlainValidator(_grads)]
     _: KW_ONLY
     wrt: Annotated[Any, PlainValidator(_names)] = None
 

@@ -1,11 +1,10 @@
 """The bases of ops that users define from CUDA C++. Each op is a subclass with its own fields."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from pydantic import ConfigDict
-from pydantic.dataclasses import dataclass
+from pydantic import ConfigDict, validate_call, with_config
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.dtypes import DType
@@ -28,7 +27,8 @@ class Expression(Pointwise):
         return self.common_dtype() if self.output is None else self.output
 
 
-@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+@with_config(extra="forbid")
+@dataclass(frozen=True)
 class TensorMap:
     """Declares a tensor that a kernel takes as a `baracuda::TensorMap`, to load by TMA.
 
@@ -43,6 +43,11 @@ class TensorMap:
     window: tuple[int, ...] = ()
     padding: tuple[int, ...] = ()
     stride: tuple[int, ...] = ()
+
+
+# Building a validator reads the metadata of every installed package, so none is built on import.
+_validated = validate_call(config=ConfigDict(defer_build=True, title="TensorMap"))
+TensorMap.__init__ = _validated(TensorMap.__init__)  # type: ignore[method-assign]
 
 
 class SourceOp(Request):

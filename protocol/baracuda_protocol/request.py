@@ -34,6 +34,10 @@ class Request:
     per_call: ClassVar[frozenset[str]] = frozenset()
     """The fields whose numbers are not part of the plan."""
 
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__qualname__}({fields})"
+
     @classmethod
     def op_name(cls) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
@@ -130,7 +134,7 @@ _CONFIG = ConfigDict(strict=True, extra="forbid", defer_build=True)
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def message(cls: _RequestType) -> _RequestType:
     """Makes a request a frozen pydantic dataclass. A subclass with no new fields needs none."""
-    pydantic.dataclasses.dataclass(cls, frozen=True, eq=False, config=_CONFIG)
+    pydantic.dataclasses.dataclass(cls, frozen=True, eq=False, repr=False, config=_CONFIG)
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     cls.per_call = frozenset(
         field.name for field in fields if PerCall in getattr(field.type, "__metadata__", ())

@@ -21,7 +21,7 @@ class Joining(Request):
     """Once validated, each tensor has an attribute of its own, as in any other message."""
 
     family = "shape"
-    tensors: Tensors = field(repr=False)  # type: ignore[assignment]
+    tensors: Tensors = field()  # type: ignore[assignment]
     dim: Int = 0
 
     def __post_init__(self) -> None:

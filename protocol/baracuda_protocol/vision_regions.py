@@ -1,7 +1,7 @@
 """Ops that pool boxes of images into grids of bins."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY
 from typing import Any
 
 from baracuda_protocol.dtypes import REALS
@@ -24,7 +24,7 @@ class Regions(Request):
 
     family = "vision"
     input: Operand
-    boxes: TensorOrTensors = field(repr=False)
+    boxes: TensorOrTensors
     output_size: IntOrInts
     spatial_scale: float = 1.0
 
