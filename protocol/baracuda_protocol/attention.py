@@ -9,7 +9,7 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import IntOrInts
 from baracuda_protocol.layout import Layout, Shape, broadcast_shapes
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import MultiResult, message, require_shape, shared_dtype
+from baracuda_protocol.request import MultiResult, message, require_tensor, shared_dtype
 
 MAX_LENGTH = 2**29
 """The most queries or keys in a sequence, so that sums of positions fit in 32 bits."""
@@ -93,8 +93,8 @@ class Attending(MultiResult):
             allowed = frozenset({"bool", "float32", dtypes.name_of(self.query.dtype)})
             dtypes.require(self.attn_mask.dtype, allowed, "attn_mask")
             self.attn_mask.layout.broadcast_to((*rows, self.key.shape[-2]))
-        _check_tensor("kv_lengths", self.kv_lengths, dtypes.INDICES, rows[:-1][:1])
-        _check_tensor("alibi_slopes", self.alibi_slopes, dtypes.FLOATS, rows[:-1][-1:])
+        require_tensor("kv_lengths", self.kv_lengths, dtypes.INDICES, rows[:-1][:1])
+        require_tensor("alibi_slopes", self.alibi_slopes, dtypes.FLOATS, rows[:-1][-1:])
 
     def checks_data(self) -> bool:
         return self.kv_lengths is not None
@@ -147,12 +147,6 @@ class AttentionBackward(Attending):
     def infer(self) -> Sequence[Layout]:
         output, lse = self.output_and_lse()
         for name, like in {"output": output, "grad": output, "lse": lse, "grad_lse": lse}.items():
-            _check_tensor(name, vars(self)[name], frozenset({like.dtype.name}), like.shape)
+            require_tensor(name, vars(self)[name], frozenset({like.dtype.name}), like.shape)
         batch, tensors = self.batch_shape(), (self.query, self.key, self.value)
         return [Layout.dense((*batch, *x.shape[-2:]), x.dtype) for x in tensors]
-
-
-def _check_tensor(name: str, tensor: Operand | None, allowed: frozenset[str], shape: Shape) -> None:
-    if tensor is not None:
-        dtypes.require(tensor.dtype, allowed, name)
-        require_shape(shape, **{name: tensor})

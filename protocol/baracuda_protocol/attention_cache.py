@@ -8,7 +8,14 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.in_place import check_writable
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import MultiResult, Request, message, require_shape, shared_dtype
+from baracuda_protocol.request import (
+    MultiResult,
+    Request,
+    message,
+    require_shape,
+    require_tensor,
+    shared_dtype,
+)
 
 
 class Cached(Request):
@@ -31,8 +38,7 @@ class Cached(Request):
                 f"key_cache {keys} and value_cache {values} must both be "
                 "(sequences or pages, heads, tokens, features), and differ only in the last"
             )
-        dtypes.require(counts.dtype, dtypes.INDICES, name)
-        require_shape((sequences,), **{name: counts})
+        require_tensor(name, counts, dtypes.INDICES, (sequences,))
         if table is not None:
             dtypes.require(table.dtype, dtypes.INDICES, "page_table")
             if table.ndim != 2 or table.shape[0] != sequences:

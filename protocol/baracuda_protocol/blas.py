@@ -11,7 +11,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import DTypeField, Value
 from baracuda_protocol.layout import Layout, Shape, broadcast_shapes
 from baracuda_protocol.operand import Number, Operand
-from baracuda_protocol.request import Composite, Request, message, require_shape, shared_dtype
+from baracuda_protocol.request import Composite, Request, message, require_tensor, shared_dtype
 from baracuda_protocol.solver_systems import SolveTriangular
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"] | None
@@ -262,7 +262,6 @@ class ScaledMatmul(Request):
         for name in ("scale_a", "scale_b"):
             if isinstance(getattr(self, name), Operand):
                 self.scale_layout(name)
-        if (bias := self.bias) is not None:
-            dtypes.require(bias.dtype, frozenset(["float32", "int32"][: 1 + is_exact]), "bias")
-            require_shape(shape[1:], bias=bias)
+        allowed = frozenset(["float32", "int32"][: 1 + is_exact])
+        require_tensor("bias", self.bias, allowed, shape[1:])
         return [Layout.dense(shape, self.out_dtype)]

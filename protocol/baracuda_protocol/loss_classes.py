@@ -8,7 +8,7 @@ from baracuda_protocol.index import Gather
 from baracuda_protocol.layout import Shape
 from baracuda_protocol.loss import Loss, Reducing
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import message, require_shape
+from baracuda_protocol.request import message, require_shape, require_tensor
 
 
 def target_error(target: int, classes: int) -> IndexOutOfRangeError:
@@ -153,6 +153,5 @@ class MultilabelMarginLoss(Margins):
     reduction: Reducing = "mean"
 
     def terms_shape(self) -> Shape:
-        dtypes.require(self.target.dtype, INDICES, "target")
-        require_shape(self.input.shape, target=self.target)
+        require_tensor("target", self.target, INDICES, self.input.shape)
         return self.samples_shape()

@@ -9,7 +9,7 @@ from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.gguf import MAX_INTEGER_ROWS
 from baracuda_protocol.layout import Layout, Shape
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Request, message, require_shape, shared_dtype
+from baracuda_protocol.request import Request, message, require_tensor, shared_dtype
 
 MAX_EXPERTS = 8192
 """One block counts the tokens of each, in its shared memory."""
@@ -63,15 +63,13 @@ class MoeLinear(Request):
         return [Layout.dense((*(slots if self.weights is None else slots[:-1]), outputs), dtype)]
 
     def _check_slots(self) -> None:
-        ids, weights = self.expert_ids, self.weights
+        ids = self.expert_ids
         dtypes.require(ids.dtype, INDICES, "expert_ids")
         if not ids.ndim or ids.layout.size > MAX_SLOTS:
             raise InvalidRequestError(
                 f"expert_ids has shape {ids.shape}, but needs a dimension and at most 2**30 ids"
             )
-        if weights is not None:
-            dtypes.require(weights.dtype, FLOATS, "weights")
-            require_shape(ids.shape, weights=weights)
+        require_tensor("weights", self.weights, FLOATS, ids.shape)
 
     def data_error(self, status: int) -> IndexOutOfRangeError:
         """The status is the id at fault, which cannot be 0."""

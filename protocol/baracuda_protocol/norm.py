@@ -11,7 +11,7 @@ from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.fields import DTypeField, Int, Ints
 from baracuda_protocol.layout import Layout, Shape, resolve_dim, resolve_dims
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import Composite, Request, message, require_shape
+from baracuda_protocol.request import Composite, Request, message, require_tensor
 
 
 @message
@@ -59,8 +59,7 @@ def check_parameters(request: Request, shape: Shape) -> None:
     dtypes.require(source.dtype, FLOATS, "input")
     allowed = frozenset(map(dtypes.name_of, (source.dtype, dtypes.widened(source.dtype))))
     for name, tensor in others:
-        dtypes.require(tensor.dtype, allowed, name)
-        require_shape(shape, **{name: tensor})
+        require_tensor(name, tensor, allowed, shape)
 
 
 def channels_of(tensor: Operand) -> int:

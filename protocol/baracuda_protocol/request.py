@@ -193,6 +193,15 @@ def require_shape(shape: Shape, **tensors: Operand | None) -> None:
             raise InvalidRequestError(f"{name} has shape {tensor.shape}, not {shape}")
 
 
+def require_tensor(
+    name: str, tensor: Operand | None, allowed: frozenset[str], shape: Shape
+) -> None:
+    """If the tensor is given, it has one of these dtypes and this shape."""
+    if tensor is not None:
+        dtypes.require(tensor.dtype, allowed, name)
+        require_shape(shape, **{name: tensor})
+
+
 def shared_dtype(allowed: frozenset[str], **tensors: Operand | None) -> dtypes.DType:
     """The dtype of tensors that are not promoted, and so must all have the same one."""
     (first, dtype), *rest = ((n, t.dtype) for n, t in tensors.items() if t is not None)

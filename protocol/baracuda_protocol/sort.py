@@ -13,9 +13,9 @@ from baracuda_protocol.dtypes import FLOAT8, FLOATS, INTEGERS, DType
 from baracuda_protocol.elementwise import promoted
 from baracuda_protocol.errors import IndexOutOfRangeError, InvalidRequestError
 from baracuda_protocol.fields import Int, Value
-from baracuda_protocol.layout import Layout, Shape, resolve_dim
+from baracuda_protocol.layout import Layout, resolve_dim
 from baracuda_protocol.operand import Operand
-from baracuda_protocol.request import MultiResult, Request, message, require_shape
+from baracuda_protocol.request import MultiResult, Request, message, require_tensor
 
 SortResult = namedtuple("SortResult", "values indices")
 TopkResult = namedtuple("TopkResult", "values indices")
@@ -128,7 +128,7 @@ class Searchsorted(Request):
         shape = self.input.shape if isinstance(self.input, Operand) else ()
         dtypes.require(self.common_dtype(), FLOATS | INTEGERS, "the dtype")
         self.is_right()
-        self._check_sorter(sequence)
+        require_tensor("sorter", self.sorter, dtypes.INDICES, sequence)
         if not sequence:
             raise InvalidRequestError("sorted_sequence must have a dimension")
         if len(sequence) > 1 and sequence[:-1] != shape[:-1]:
@@ -138,11 +138,6 @@ class Searchsorted(Request):
         if self.out_int32 and sequence[-1] >= 2**31:
             raise InvalidRequestError(f"out_int32 cannot hold places among {sequence[-1]} values")
         return [Layout.dense(shape, dtypes.named("int32") if self.out_int32 else _INT64)]
-
-    def _check_sorter(self, shape: Shape) -> None:
-        if self.sorter is not None:
-            dtypes.require(self.sorter.dtype, dtypes.INDICES, "sorter")
-            require_shape(shape, sorter=self.sorter)
 
     def checks_data(self) -> bool:
         return self.sorter is not None
