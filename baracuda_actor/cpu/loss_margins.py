@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_actor.cpu.arrays import values, widened
-from baracuda_actor.cpu.twin import twin
+from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol.loss_margins import MarginTerms, MarginTermsBackward, Rivalry
 
@@ -15,8 +15,7 @@ def _rows(request: Rivalry) -> Iterator[tuple[Array, Array]]:
     """Each one's labels, and the excess of each class over each. A NaN counts for nothing."""
     for x, target in zip(widened(request.input), values(request.target), strict=True):
         labels = target[np.logical_and.accumulate(target != -1)] if target.ndim else target[None]
-        if (outside := labels[(labels < 0) | (labels >= len(x))]).size:
-            raise request.data_error(int(outside[0]))
+        within(request, labels, 0, len(x))
         excess = np.fmax(request.margin - x[labels, None] + x, 0)
         excess[:, labels] = 0
         yield labels, excess
