@@ -23,8 +23,8 @@ from kernels_cuda.calls import (
 from kernels_cuda.plan import Plan
 
 _RESERVED_VALUES = {SCRATCH: _lane.VALUE_SCRATCH, STATUS: _lane.VALUE_STATUS}
-_MAY_START_EARLY = struct.pack("QQ56x", 6, 1)
-"""A `CUlaunchAttribute` that turns on programmatic stream serialisation."""
+_MAY_START_EARLY = (6, 1, *[0] * 7)
+"""The words of a `CUlaunchAttribute` that turns on programmatic stream serialisation."""
 
 
 class Linker:
@@ -129,7 +129,7 @@ def _add_launch(
 ) -> None:
     """Each argument is given by its address. A kernel that starts early must `await_turn`."""
     function, sizes = linker.kernels.function(kernel), (*geometry, kernel.shared)
-    parameters, attributes = linker.block(*arguments), linker.block(*_words(_MAY_START_EARLY))
+    parameters, attributes = linker.block(*arguments), linker.block(*_MAY_START_EARLY)
     linker.kernel_node = _words(struct.pack("Q7IQQQQ", function, *sizes, parameters, 0, 0, 0))
     config = struct.pack("7IQQQ", *sizes, linker.handles.stream, attributes, starts_early)
     rest = (linker.block(*_words(config)), function, parameters, 0)
