@@ -13,7 +13,8 @@ from kernels_cuda.plan import Buffer, Builder, planner
 from kernels_cuda.pooling import resident_blocks
 
 THREADS = 256
-THREADS_TO_FILL_DEVICE = 2**20
+WANTED_THREADS = 2**20
+"""A thread takes more channels only while the launch keeps about so many."""
 MIN_RUN = 8
 """So many channels repay the work of finding a point's taps."""
 CACHED_BYTES = 20 * 2**20
@@ -78,7 +79,7 @@ def _launch(
 ) -> None:
     image, grid, values = batch
     count, channels, *lengths = image.layout.shape
-    run = MIN_RUN * max(values.layout.size // (THREADS_TO_FILL_DEVICE * MIN_RUN), 1)
+    run = MIN_RUN * max(values.layout.size // (WANTED_THREADS * MIN_RUN), 1)
     sizes = count, 1 if by_grid else ceil_div(channels, run), *grid.layout.shape[1:3]
     words: list[Word] = [math.prod(sizes), channels if by_grid else min(run, channels), channels]
     words += [*lengths, PADDING_MODES.index(request.padding_mode), int(bool(request.align_corners))]
