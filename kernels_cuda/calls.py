@@ -169,15 +169,6 @@ class Getrf(NamedTuple):
     info: Pointer
 
 
-class Getrs(NamedTuple):
-    """Overwrites `sides` with the solutions."""
-
-    factors: Stack
-    sides: Stack
-    pivots: Pointer
-    operation: Operation
-
-
 class Trsm(NamedTuple):
     """Overwrites `sides` with the solutions."""
 
@@ -240,5 +231,5 @@ class Gesvd(NamedTuple):
     info: Pointer
 
 
-SolverCall: TypeAlias = Potrf | Getrf | Getrs | Trsm | Geqrf | Orgqr | Ormqr | Syev | Geev | Gesvd
+SolverCall: TypeAlias = Potrf | Getrf | Trsm | Geqrf | Orgqr | Ormqr | Syev | Geev | Gesvd
 Call: TypeAlias = Launch | SourceLaunch | Gemm | Fourier | SolverCall

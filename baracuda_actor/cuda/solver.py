@@ -45,7 +45,7 @@ def _workspaces(linker: Linker, sizes: tuple[int, int]) -> tuple[Word, ...]:
     return linker.workspace(device), device, linker.assembler.block([], host // 8 + 1), host
 
 
-def _scrap(linker: Linker, workspace: int = 0) -> Pointer:
+def _scrap(linker: Linker, workspace: int) -> Pointer:
     """For an info that can only be about the arguments. It lies beyond the call's workspace."""
     start, skipped = linker.workspace(workspace + 8), workspace + -workspace % 4
     assert isinstance(start, Pointer)
@@ -84,23 +84,6 @@ def _getrf(call: calls.Getrf, linker: Linker) -> None:
     for i in range(stack.batch):
         factors = (stack.at(i), m, call.pivots.moved(8 * min(m, n) * i))
         linker.call("cusolverDnXgetrf", *head, *factors, kind, *spaces, call.info.moved(4 * i))
-
-
-@emit.register
-def _getrs(call: calls.Getrs, linker: Linker) -> None:
-    stack, sides = call.factors, call.sides
-    n, kind = stack.rows, data_type(stack.dtype)
-    sizes = (_operation(stack, call.operation), n, sides.columns)
-    if stack.table is not None:
-        name, handle = f"cublas{_letter(stack)}getrsBatched", linker.handles.cublas
-        for first, count in _pieces(stack):
-            factors = (_table(stack, first), n, call.pivots.moved(4 * n * first))
-            solutions = (_table(sides, first), n, linker.block(0))
-            linker.call(name, handle, *sizes, *factors, *solutions, count)
-        return
-    for i in range(stack.batch):
-        operands = (kind, stack.at(i), n, call.pivots.moved(8 * n * i), kind, sides.at(i), n)
-        linker.call("cusolverDnXgetrs", *linker.handles.cusolver, *sizes, *operands, _scrap(linker))
 
 
 @emit.register

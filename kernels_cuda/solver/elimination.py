@@ -3,12 +3,14 @@
 from enum import IntEnum
 
 from baracuda_protocol.layout import Layout
-from kernels_cuda.calls import Getrf, Getrs, Operation, Potrf, Stack, Trsm, Word
-from kernels_cuda.map import copy_into, dense_copy
-from kernels_cuda.plan import Buffer, Builder
+from kernels_cuda.calls import Getrf, Operation, Potrf, Stack, Trsm, Word
+from kernels_cuda.kernel import template
+from kernels_cuda.map import copy_into, map_into
+from kernels_cuda.plan import Buffer, Builder, Constant
 from kernels_cuda.solver import small
 from kernels_cuda.solver.matrices import (
     ABSENT,
+    FUNCTORS,
     INT32,
     INT64,
     Matrices,
@@ -18,7 +20,9 @@ from kernels_cuda.solver.matrices import (
     new_codes,
     screened,
     suits_batching,
+    take_rows,
 )
+from kernels_cuda.source import Input, Position
 
 
 class Sweep(IntEnum):
@@ -81,7 +85,7 @@ def lu_solve(
     *,
     is_adjoint: bool = False,
 ) -> None:
-    """The pivots must be int32, and in range."""
+    """The pivots must be int32, dense and in range."""
     if not target.layout.size:
         return
     builder.flops += 2 * target.layout.size * target.sizes[0]
@@ -91,13 +95,27 @@ def lu_solve(
         factors = factors.H if is_adjoint else factors
         _substitute(builder, target, factors, sides, order, [*sweeps, int(is_adjoint)])
         return
-    work = sides.over(target.batch).copied(builder)
-    matrices, solutions = _stacks(builder, factors, work)
-    if matrices.batch > 1:
-        pivots = pivots.view(pivots.layout.broadcast_to((*target.batch, matrices.rows)))
-    pivots = dense_copy(builder, pivots, INT64 if matrices.table is None else INT32)
-    builder.add(Getrs(matrices, solutions, pivots.pointer, "C" if is_adjoint else "N"))
-    copy(builder, target, work)
+    factors, order = factors.column_major(builder), _row_order(builder, pivots, is_adjoint)
+    work = Matrices.new(builder, target.batch, target.sizes, target.dtype)
+    if is_adjoint:
+        solve_triangular(builder, work, factors.H, sides, upper=False)
+        solve_triangular(builder, work, factors.H, work, upper=True, unit=True)
+        take_rows(builder, target, work, order)
+    else:
+        take_rows(builder, work, sides, order)
+        solve_triangular(builder, work, factors, work, upper=False, unit=True)
+        solve_triangular(builder, work, factors, work, upper=True)
+        copy(builder, target, work)
+
+
+def _row_order(builder: Builder, pivots: Buffer, is_undone: bool) -> Buffer:
+    """Where each row comes from. Taking rows by this is far quicker than swapping them in turn."""
+    (*batch, count), order = pivots.layout.shape, builder.scratch(pivots.layout.shape, INT32)
+    steps = (*(INT32.itemsize * step for step in pivots.layout.strides[:-1]), 0)
+    inputs: list[Input] = [Position((0,) * len(batch) + (1,)), Position(steps, pivots.pointer)]
+    inputs.append(Constant.of(count, INT64))
+    map_into(builder, order, template("RowBeforeSwaps", is_undone), inputs, header=FUNCTORS)
+    return order
 
 
 def solve_triangular(

@@ -12,7 +12,7 @@ from kernels_cuda.calls import Stack, Word
 from kernels_cuda.geometry import coalesced
 from kernels_cuda.kernel import template
 from kernels_cuda.map import dense_copy, fill, map_into
-from kernels_cuda.plan import Buffer, Builder
+from kernels_cuda.plan import Buffer, Builder, Constant
 from kernels_cuda.source import Input, Position
 
 FUNCTORS = "solver/functors.cuh"
@@ -140,6 +140,17 @@ def copy(builder: Builder, target: Matrices, source: Matrices, part: Part = Part
     """Broadcasts the source's batch. Zeros go outside the part."""
     function = template("Part", source.is_conjugated != target.is_conjugated)
     map_into(builder, target.buffer, function, [source.buffer, target.side(part)], header=FUNCTORS)
+
+
+def take_rows(builder: Builder, target: Matrices, source: Matrices, order: Buffer) -> None:
+    """Copies the rows that `order` names. It broadcasts both batches."""
+    *outer, down, across = (
+        n * source.dtype.itemsize for n in source.over(target.batch).layout.strides
+    )
+    tops = Position((*outer, 0, across), source.buffer.pointer)
+    inputs: list[Input] = [tops, Matrices.columns_of(order).buffer, Constant.of(down, INT64)]
+    function = template("InRow", source.dtype, source.is_conjugated != target.is_conjugated)
+    map_into(builder, target.buffer, function, inputs, header=FUNCTORS)
 
 
 def fill_identity(builder: Builder, target: Matrices) -> None:

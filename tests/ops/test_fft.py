@@ -65,7 +65,7 @@ def test_a_large_transform_of_a_middle_axis_copies_nothing():
 @pytest.mark.asyncio(loop_scope="session")
 @pytest.mark.parametrize(("name", "n"), [("fft", None), ("ifft", None), ("fft", 1080)])
 async def test_large_slices_are_transformed_one_by_one(gpu, name, n):
-    signals = np.random.default_rng(0).standard_normal((5, 1024, 1026), "float32").view("complex64")
+    signals = np.random.default_rng(0).standard_normal((5, 1000, 1054), "float32").view("complex64")
     x, transform = (await gpu.upload(signals))[::-2], partial(getattr(ops, name), n=n, dim=1)
     expected = getattr(np.fft, name)(signals[::-2], n, axis=1)
     for result in (transform(x), gpu.pipeline(transform)(x)):

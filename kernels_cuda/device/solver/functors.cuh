@@ -44,6 +44,25 @@ struct SafePivot {
     int64 operator()(int64 pivot, int64 order) const { return min(max(pivot, 1ll), order); }
 };
 
+// Follows one row back through the swaps that LAPACK's pivots name, or through their undoing.
+template <bool IsUndone>
+struct RowBeforeSwaps {
+    int32 operator()(int32 row, int64 pivots, int32 count) const {
+#pragma unroll 8
+        for (int32 i = 0; i < count; i++) {
+            int32 one = IsUndone ? i : count - 1 - i, other = load<int32>(pivots, one)[0] - 1;
+            row = row == one ? other : row == other ? one : row;
+        }
+        return row;
+    }
+};
+
+// An element of the column whose address is `top`, and whose rows are `step` bytes apart.
+template <class T, bool Conjugates>
+struct InRow {
+    T operator()(int64 top, int32 row, int64 step) const { return Part<Conjugates>{}(load<T>(top + row * step, 0)[0], 0); }
+};
+
 struct SizeInTriangle {
     template <class T> auto operator()(T x, int64 side) const { return side < 0 ? 0 : fabs(x); }
 };

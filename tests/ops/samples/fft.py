@@ -1,5 +1,6 @@
 """Rows of the fft family. The inputs of `irfft` are random, and so not Hermitian."""
 
+import itertools
 import math
 
 import torch
@@ -7,6 +8,8 @@ from pydantic import ValidationError
 
 from tests.ops.inputs import COMPLEX, REALS, VIEWS, Input
 from tests.ops.rows import Op, call
+
+NORMS = ("forward", "backward", "ortho")
 
 
 def basic(dtype):
@@ -22,7 +25,7 @@ def transforms(dtype):
     for dim in (0, 1, 2, -2):
         yield call(Input((6, 7, 8), dtype), dim=dim)
         yield call(Input((6, 7, 8), dtype), 5, dim)
-    yield from (call(Input((3, 12), dtype), norm=n) for n in ("forward", "backward", "ortho"))
+    yield from (call(Input((3, 12), dtype), norm=n) for n in NORMS)
     yield from (call(Input((6, 16), dtype, layout=layout)) for layout in VIEWS)
     yield call(Input((6, 16), dtype, layout="transposed"), dim=0)
     yield call(Input((2, 3, 4, 16), dtype, layout="heads_inside"))
@@ -37,6 +40,14 @@ def transforms(dtype):
     yield call(Input((8,), "bfloat16")).refused("bfloat16")
 
 
+def columns():
+    for points, norm in zip((256, 512, 1024, 2048, 4096), itertools.cycle(NORMS)):
+        yield call(Input((points, 19), "complex64"), dim=0, norm=norm)
+    yield call(Input((2, 3, 256, 4, 8), "complex64"), dim=2)
+    yield call(Input((256, 16), "complex64"), 512, 0)
+    yield from (call(Input((3, 1024, 33), "complex64", layout=layout), dim=1) for layout in VIEWS)
+
+
 def several_basic(dtype):
     yield call(Input((3, 12, 16), dtype))
     yield call(Input((5, 3, 7), dtype), (9, 4), (2, 0), "ortho")
@@ -48,7 +59,7 @@ def over_several(dtype):
         yield call(x, dim=dim)
     for s in [(7, 8), (3, 5), (9, 14), (-1, 4), (1, 1), (1, 6), (6, 1), (2, 2)]:
         yield call(x, s)
-    yield from (call(x, norm=norm) for norm in ("forward", "backward", "ortho"))
+    yield from (call(x, norm=norm) for norm in NORMS)
     yield from (call(Input((3, 6, 16), dtype, layout=layout), dim=(1, 2)) for layout in VIEWS)
     yield call(Input((2, 3, 2, 3, 2, 3, 4), dtype), dim=tuple(range(7)), norm="forward")
     yield call(Input((131, 257), dtype))
@@ -92,7 +103,8 @@ def shift(name):
 
 
 OPS = [
-    *map(transform, ["fft", "ifft", "fft2", "ifft2", "rfft2", "irfft2", "ifftn", "irfftn"]),
+    *(transform(name, *columns()) for name in ("fft", "ifft")),
+    *map(transform, ["fft2", "ifft2", "rfft2", "irfft2", "ifftn", "irfftn"]),
     transform("fftn", call(Input(())), call(Input((3,), "complex64"), dim=())),
     transform("rfft", call(Input((8,), "complex64")).refused("complex64")),
     transform("rfftn", call(Input((3,)), dim=()).refused("no dimension")),
