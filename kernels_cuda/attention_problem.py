@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from baracuda_protocol import dtypes
 from baracuda_protocol.attention import Attending
+from baracuda_protocol.fused import FusedAttention
 from baracuda_protocol.layout import Layout
 from kernels_cuda.calls import TensorMap, Word
 from kernels_cuda.geometry import ceil_div, coalesced, is_packable, joined, power_of_two_above
@@ -136,7 +137,8 @@ def problem_of(
         per_head.append([start, *sequence.strides, head, group, row, column])
     inputs, further, options = per_head[:3], per_head[3:-3], per_head[-3:]
     status = 0 if lengths is None else builder.status()
-    words += chain(*inputs, *options, [output, lse, status], *further)
+    joined_heads = heads if isinstance(request, FusedAttention) else 1
+    words += chain(*inputs, *options, [output, joined_heads, lse, status], *further)
     matrices = [
         buffer.view(joined(sequence, layout.take(range(len(outer), layout.ndim))))
         for buffer, layout, sequence in zip(tensors, layouts, sequences, strict=False)

@@ -27,6 +27,8 @@ HELD_BYTES = 128
 """What a thread keeps of its row. Twice as much would leave too few threads to hide latency."""
 FEW_SINGLES = 8
 FEW_PACKS = 256
+MAX_SPREAD_PACKS = 2**15
+"""With so few, latency is the limit, and each can have a thread of its own."""
 RESIDENT_THREADS = 1024
 _HOPPER_TEAMS = [(1, 1), (2, 1), (4, 1), (4, 2), (4, 4)]
 """The threads of a block, in multiples of `THREADS`, and the blocks of a cluster.
@@ -83,6 +85,8 @@ def rewrite_rows(
     is_across = target.strides[-1] > 1 and packs <= items
     if width == 1 and packs <= FEW_SINGLES * (1 if is_across else THREADS):
         team = Team(THREADS, FEW_SINGLES)
+    elif width > 1 and not peels and packs <= THREADS and rows * packs <= MAX_SPREAD_PACKS:
+        team = Team(THREADS, 1)
     else:
         team = _team(packs, items, builder.is_hopper, is_single=width == 1)
     lanes = 1 if is_across else _lanes(team, rows, packs, width * dtype.itemsize)

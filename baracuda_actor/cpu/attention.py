@@ -9,6 +9,7 @@ from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol import ScaledDotProductAttention
 from baracuda_protocol.attention import Attending, AttentionBackward
+from baracuda_protocol.fused import FusedAttention
 from baracuda_protocol.operand import Operand
 
 
@@ -58,6 +59,11 @@ def _weigh(request: Attending) -> tuple[Array, Array, Array, Array]:
 def _attention(request: ScaledDotProductAttention) -> Any:
     weights, lse, _, value = _weigh(request)
     return (weights @ value, lse) if request.return_lse else weights @ value
+
+
+@twin.register
+def _joined_attention(request: FusedAttention) -> Any:
+    return _attention(request).swapaxes(-3, -2)
 
 
 @twin.register

@@ -48,13 +48,13 @@ struct LayerNorm {
     template <class Row>
     void operator()(Row& row) const {
         using T = typename Row::T;
+        auto weights_at = row.template parameters<Weight>(weight);
+        auto biases_at = row.template parameters<Bias>(bias);
         Moments<T> moments = row.template fold<Var>();
         T scale = rsqrt(moments.spread / row.size + T(eps));
         row.write([&]<int width>(Pack<T, width>& values, auto column) {
-            Pack<Weight, width> weights;
-            Pack<Bias, width> biases;
-            if (weight) weights = load<Weight, width>(weight, column);
-            if (bias) biases = load<Bias, width>(bias, column);
+            auto weights = weights_at(column);
+            auto biases = biases_at(column);
 #pragma unroll
             for (int i = 0; i < width; i++) {
                 values[i] = (values[i] - moments.mean) * scale;
@@ -98,10 +98,10 @@ struct RmsNorm {
     template <class Row>
     void operator()(Row& row) const {
         using T = typename Row::T;
+        auto weights_at = row.template parameters<Weight>(weight);
         T scale = rsqrt(row.template fold<SumOfSquares>() / row.size + T(eps));
         row.write([&]<int width>(Pack<T, width>& values, auto column) {
-            Pack<Weight, width> weights;
-            if (weight) weights = load<Weight, width>(weight, column);
+            auto weights = weights_at(column);
 #pragma unroll
             for (int i = 0; i < width; i++) {
                 values[i] *= scale;

@@ -60,6 +60,20 @@ struct Row {
         for (int i = 0; i < Items; i++) held[i] = read<Width>(min(first + i * step(), end - Width));
     }
 
+    // Gives a function of the column for the packs of a dense row, or of null. A thread that has only
+    // one loads it now, so that it arrives during the fold.
+    template <class Parameter>
+    auto parameters(int64 base) const {
+        static_assert(!Peels);
+        auto at = [=](Index column) {
+            Pack<Parameter, Width> pack;
+            if (base) pack = load<Parameter, Width>(base, column);
+            return pack;
+        };
+        if constexpr (Items > 1) return at;
+        else return [pack = at(min(own_column(), end - Width))](Index) { return pack; };
+    }
+
     template <class Function, class State>
     State take(State state, Index first) const {
         constexpr int group = Width == 1 ? 4 : 1;

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from baracuda_protocol.attention import ScaledDotProductAttention
 from baracuda_protocol.dtypes import DType, packing_of
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
@@ -91,3 +92,15 @@ class FusedLinear(Request):
 
     def infer(self) -> Sequence[Layout]:
         return [Layout.dense((*self.input.shape[:-1], self.weight.shape[0]), self.input.dtype)]
+
+
+class FusedAttention(ScaledDotProductAttention):
+    """Stores its output with the heads inside the queries, which is how a model joins them."""
+
+    @classmethod
+    def op_name(cls) -> str:
+        return ScaledDotProductAttention.op_name()
+
+    def infer(self) -> Sequence[Layout]:
+        (output,) = super().infer()
+        return [Layout.dense(output.swap(-3, -2).shape, output.dtype)]

@@ -71,7 +71,7 @@ struct Band {
         for (int half = 0; half < 2; half++) {
             RunningSoftmax<float>& softmax = softmaxes[half];
             softmax.total = fold_lanes<4>(softmax.total, Plus{});
-            int64 line = mine.first_output + own_row(top, half);
+            int64 line = mine.first_output + own_row(top, half) * mine.p.joined;
             bool exists = own_row(top, half) < mine.count;
             if (mine.p.lse && exists && quarter() == 0)
                 ((float*)mine.p.lse)[line] = softmax.peak * scale(mine) + logf(softmax.total);

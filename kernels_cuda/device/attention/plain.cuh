@@ -51,7 +51,7 @@ struct PlainAttention : PlainTiles<T, Span> {
         for (int i = 0; i < 4; i++) {
             softmaxes[i].total = fold_lanes<16>(softmaxes[i].total, Plus{});
             if (own_row(i) >= mine.count) continue;
-            int64 line = mine.first_output + own_row(i);
+            int64 line = mine.first_output + own_row(i) * p.joined;
             if (p.lse && left + own_column(0) == 0) ((Score*)p.lse)[line] = softmaxes[i].peak + log(softmaxes[i].total);
             Tiles::write((T*)p.output + line * p.value_depth, left, p.value_depth, outputs[i], softmaxes[i].normaliser());
         }

@@ -25,7 +25,8 @@ struct Problem {
     int64 before, after, bottom_right, long_lengths;
     double scale;
     PerHead<Rank> query, key, value, mask, lengths, slopes;  // The last three may be null.
-    int64 output, lse, status;
+    int64 output, joined;  // So many heads take turns in the rows of the output.
+    int64 lse, status;
 
     // A matrix's sequence and head in a tensor map, where a dimension that is broadcast has size 1.
     int2 in_map(const PerHead<1>& tensor, uint32 matrix) const {
@@ -112,7 +113,7 @@ struct Share : Queries<Mask, Wide<T>> {
     Share(const Problem<Rank>& p, uint32 matrix, uint32 tile) : p(p) {
         first = tile * Rows;
         count = min(int(p.queries) - first, Rows);
-        first_output = matrix * p.queries + first;
+        first_output = (matrix / uint32(p.joined) * p.queries + first) * p.joined + matrix % uint32(p.joined);
         Site<Rank, int64> sequence(matrix / uint32(p.heads), p.outer);
         int head = matrix % uint32(p.heads);
         query = p.query.template find<T>(sequence, head) + first * p.query.row;
