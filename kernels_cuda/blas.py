@@ -38,6 +38,9 @@ def _matmul(request: Matmul, builder: Builder) -> None:
 
 @planner.register
 def _linear(request: Linear, builder: Builder) -> None:
+    if small_product.suits(request):
+        small_product.launch(builder, [request])
+        return
     (out,), function = builder.results, function_of(request.activation)
     rows, weight = builder.tensor(request.input), builder.tensor(request.weight)
     rows = rows if rows.layout.ndim > 1 else rows.view(rows.layout.insert(0))
@@ -48,8 +51,6 @@ def _linear(request: Linear, builder: Builder) -> None:
     fuses_bias = bias is None or (has_epilogue and _is_bias_row(bias.layout, columns.shape[1]))
     fused = _IN_EPILOGUE.get(function, "Identity") if has_epilogue and fuses_bias else "Identity"
     pointer = bias.pointer if bias is not None and fuses_bias else None
-    if fuses_bias and small_product.launch(builder, rows, weight, pointer, function):
-        return
     fused = multiply(builder, out, rows, weight.view(columns), request.tf32, pointer, fused)
     if bias is not None and not fuses_bias:
         inputs: list[Input] = [out, bias, Constant.of(1, out.dtype)]

@@ -137,7 +137,7 @@ def _lanes(walk: Walk) -> int:
     filling = power_of_two_above(ceil_div(BLOCKS_TO_FILL_DEVICE * THREADS, kept))
     most = power_of_two_above(ceil_div(folded, 2 if walk.along_folded else 4))
     if walk.along_folded:
-        steps = MIN_STEPS * (4 if walk.width == 1 else 1)
+        steps = MIN_STEPS * (2 if walk.width == 1 else 1)
         usual = max(power_of_two_above(ceil_div(folded, steps)), 32 if walk.width == 1 else 8)
         return min(max(usual, filling), most, THREADS)
     return min(THREADS // min(power_of_two_above(kept), COLUMN_PACKS), filling, most)

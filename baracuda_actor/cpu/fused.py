@@ -11,7 +11,7 @@ from baracuda_actor.cpu.functors import FUNCTIONS
 from baracuda_actor.cpu.twin import twin
 from baracuda_actor.staging import Array
 from baracuda_protocol.dtypes import packing_of
-from baracuda_protocol.fused import Fused, FusedLinear
+from baracuda_protocol.fused import Fused, FusedLinear, SiblingLinears
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
 
@@ -49,6 +49,11 @@ def _linear(request: FusedLinear) -> Any:
     if request.gate_weight is not None:
         return FUNCTIONS["Swiglu"](result, _product(row, request.gate_weight))
     return result if request.bias is None else result + widened(request.bias)
+
+
+@twin.register
+def _siblings(request: SiblingLinears) -> Any:
+    return [twin(layer) for layer in request.layers()]
 
 
 def _product(row: Array, weight: Operand) -> Any:

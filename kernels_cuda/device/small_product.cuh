@@ -2,20 +2,25 @@
 //
 // A block takes 16 rows of input and 8 of weights, and its warps share out their depth. Packs go from
 // memory straight to the tensor cores: both sides then see the depth in one wrong order, which a sum
-// does not mind.
+// does not mind. Several layers of one input can share a launch.
 #pragma once
 
 #include "attention/mma.cuh"
 #include "elementwise/activations.cuh"
 #include "source.cuh"
 
-template <class T, class Activation, int Warps>
+template <class T, class Activation, int Warps, int Layers>
 struct SmallProduct {
     static constexpr int threads = 32 * Warps, batch = 4, step = 32 * Warps;
     static_assert(threads >= 16 * 8);
 
+    struct Layer {
+        int64 first_block, weight, weight_step, bias, out, outputs;
+    };
+
     struct Params {
-        int64 input, input_step, weight, weight_step, bias, out, rows, outputs, depth;
+        int64 input, input_step, rows, depth;
+        Layer layers[Layers];
     };
 
     static Fragment pack_at(int64 row, int column, int depth) {
@@ -25,11 +30,11 @@ struct SmallProduct {
     }
 
     // Rows past the end repeat the last.
-    static void add(Sums& sums, const Params& p, int top, int first_output) {
+    static void add(Sums& sums, const Params& p, const Layer& layer, int top, int first_output) {
         int group = threadIdx.x % 32 / 4, depth = p.depth;
         auto input = [&](int row) { return p.input + min(row, int(p.rows) - 1) * p.input_step; };
         int64 upper = input(top + group), lower = input(top + group + 8);
-        int64 weights = p.weight + min(first_output + group, int(p.outputs) - 1) * p.weight_step;
+        int64 weights = layer.weight + min(first_output + group, int(layer.outputs) - 1) * layer.weight_step;
 #pragma unroll 1
         for (int start = threadIdx.x / 32 * 32; start < depth; start += batch * step) {
             Fragment a[batch], b[batch], right[batch];
@@ -49,21 +54,25 @@ struct SmallProduct {
 
     // Thread 4l + i adds up sum i of lane l of each warp.
     static void run(const Params& p) {
-        uint32 bands = (uint32(p.rows) + 15) / 16, own = threadIdx.x;
-        int top = blockIdx.x % bands * 16, first_output = blockIdx.x / bands * 8;
+        Layer layer = p.layers[0];
+#pragma unroll
+        for (int i = 1; i < Layers; i++)
+            if (blockIdx.x >= p.layers[i].first_block) layer = p.layers[i];
+        uint32 bands = (uint32(p.rows) + 15) / 16, block = blockIdx.x - layer.first_block, own = threadIdx.x;
+        int top = block % bands * 16, first_output = block / bands * 8;
         int row = top + own / 16 + own / 2 % 2 * 8, output = first_output + own / 4 % 4 * 2 + own % 2;
-        bool has_result = own < 16 * 8 && row < p.rows && output < p.outputs;
-        T bias = has_result && p.bias ? load<T>(p.bias, output)[0] : T(0.0f);
+        bool has_result = own < 16 * 8 && row < p.rows && output < layer.outputs;
+        T bias = has_result && layer.bias ? load<T>(layer.bias, output)[0] : T(0.0f);
 
         __shared__ Pack<float, 4> parts[Warps][32];
         Pack<float, 4> sums = {};
-        add(sums.items, p, top, first_output);
+        add(sums.items, p, layer, top, first_output);
         parts[own / 32][own % 32] = sums;
         __syncthreads();
         if (!has_result) return;
         float total = float(bias);
 #pragma unroll
         for (int warp = 0; warp < Warps; warp++) total += parts[warp][own / 4][own % 4];
-        store(p.out, row * p.outputs + output, Pack<T, 1>{T(Activation{}(total))});
+        store(layer.out, row * layer.outputs + output, Pack<T, 1>{T(Activation{}(total))});
     }
 };

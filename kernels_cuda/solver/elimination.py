@@ -91,9 +91,9 @@ def lu_solve(
     builder.flops += 2 * target.layout.size * target.sizes[0]
     if small.is_small(factors):
         sweeps = (Sweep.DIVIDED, Sweep.UNIT) if is_adjoint else (Sweep.UNIT, Sweep.DIVIDED)
-        order = Matrices.columns_of(pivots).over(target.batch).words(builder)
+        swaps = Matrices.columns_of(pivots).over(target.batch).words(builder)
         factors = factors.H if is_adjoint else factors
-        _substitute(builder, target, factors, sides, order, [*sweeps, int(is_adjoint)])
+        _substitute(builder, target, factors, sides, swaps, [*sweeps, int(is_adjoint)])
         return
     factors, order = factors.column_major(builder), _row_order(builder, pivots, is_adjoint)
     work = Matrices.new(builder, target.batch, target.sizes, target.dtype)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from baracuda_protocol.attention import ScaledDotProductAttention
+from baracuda_protocol.blas import Linear
 from baracuda_protocol.dtypes import DType, packing_of
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Operand
@@ -92,6 +93,25 @@ class FusedLinear(Request):
 
     def infer(self) -> Sequence[Layout]:
         return [Layout.dense((*self.input.shape[:-1], self.weight.shape[0]), self.input.dtype)]
+
+
+class SiblingLinears(Request):
+    """Layers with the same input and activation. Each has a result."""
+
+    def __init__(self, layers: Sequence[Linear]) -> None:
+        self.input, self.activation, self.count = layers[0].input, layers[0].activation, len(layers)
+        for i, layer in enumerate(layers):
+            vars(self).update({f"weight{i}": layer.weight, f"bias{i}": layer.bias})
+
+    def layers(self) -> list[Linear]:
+        pairs = ((vars(self)[f"weight{i}"], vars(self)[f"bias{i}"]) for i in range(self.count))
+        return [Linear(self.input, *pair, activation=self.activation) for pair in pairs]
+
+    def op_name(self) -> str:  # type: ignore[override]
+        return "+".join(["linear"] * self.count)
+
+    def infer(self) -> Sequence[Layout]:
+        return [layer.infer()[0] for layer in self.layers()]
 
 
 class FusedAttention(ScaledDotProductAttention):

@@ -11,6 +11,7 @@ from baracuda_actor.pipelines.passes import (
     losses,
     products,
     prune,
+    siblings,
 )
 
 PASSES = (
@@ -23,6 +24,7 @@ PASSES = (
     products.widen_products,
     boundary.write_outputs_directly,
     heads.join_heads,
+    siblings.merge_siblings,
     casts.repeat_casts,
     fusion.fuse,
     boundary.stage_arguments,

@@ -16,7 +16,7 @@ def join_heads(graph: Graph) -> Graph:
         readers = uses.readers[output.handle]
         if len(readers) == 1 and uses.is_private(output) and _joins(nodes[readers[0]], output):
             request, (copy,) = FusedAttention(**vars(node.request)), nodes.pop(readers[0]).results
-            nodes[index] = Node(request, (Operand(*request.infer(), copy.handle),))
+            nodes[index] = Node(request, (Operand(request.infer()[0], copy.handle),))
     return graph._replace(nodes=tuple(nodes.values()))
 
 
