@@ -42,13 +42,13 @@ def _message_classes() -> Iterator[type[Request]]:
     for module in pkgutil.iter_modules(baracuda_protocol.__path__, "baracuda_protocol."):
         for value in vars(importlib.import_module(module.name)).values():
             is_request = isinstance(value, type) and issubclass(value, Request)
-            # Those that only the runtime builds have no validated fields.
-            if is_request and value.__module__ == module.name and _is_validated(value):
+            if is_request and value.__module__ == module.name and _can_be_sent(value):
                 yield value
 
 
-def _is_validated(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind)
+def _can_be_sent(kind: type) -> bool:
+    """Those that only the runtime builds have no validated fields, or are made by fusing."""
+    return dataclasses.is_dataclass(kind) and kind.__module__ != "baracuda_protocol.fused"
 
 
 def encode_request(request: Request, write: WriteOperand) -> dict[str, Json]:
