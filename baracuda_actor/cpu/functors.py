@@ -28,7 +28,7 @@ def _pow(base: Array, exponent: Array) -> Any:
 
 
 def _scaled(x: Array, alpha: Array) -> Any:
-    return x if alpha.size == 1 and alpha == 1 else alpha * x
+    return x if alpha.size == 1 and alpha.item() == 1 else alpha * x
 
 
 def _lerp(start: Array, end: Array, weight: Array) -> Any:

@@ -58,13 +58,11 @@ def runner_of(request: Request) -> Callable[[Request, Sequence[Operand]], None]:
     """Gives a function that runs a request like this one, and stores its results in targets."""
     compute = twin_of(request)
 
+    @np.errstate(all="ignore")
     def run(request: Request, targets: Sequence[Operand]) -> None:
-        with np.errstate(all="ignore"):
-            arrays = compute(request)
-            for target, array in zip(
-                targets, arrays if len(targets) > 1 else [arrays], strict=True
-            ):
-                store(target, array)
+        arrays = compute(request)
+        for target, array in zip(targets, arrays if len(targets) > 1 else [arrays], strict=True):
+            store(target, array)
 
     return run
 

@@ -6,6 +6,7 @@ import os
 import select
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from baracuda_protocol.wire.messages import Carrier, Model
 
 _READ_SIZE = 2**18
 _READS_IN_A_TURN = 2
+_POLL_TIME = 50e-6
 _EAGER_COUNT = 64
 _EAGER_SIZE = 2**16
 """So many messages, or bytes, go without waiting for the loop's turn to end."""
@@ -105,6 +107,8 @@ class Channel:
         self._loop, self._socket = loop, connection
         self._on_parcel, self._on_end = on_parcel, on_end
         self._answers = answers
+        self._readable = select.poll()
+        self._readable.register(connection, select.POLLIN)
         self._decoder = Decoder(kinds)
         self._files = deque[File]()
         self._inbox = deque[tuple[Model, bytes]]()
@@ -200,6 +204,13 @@ class Channel:
         self._will_read = False
         if self._stop_reading:
             self._read()
+
+    def poll(self) -> None:
+        """Holds up the loop for a moment, and delivers what comes sooner than the loop would."""
+        end = time.monotonic() + _POLL_TIME
+        while self._stop_reading and time.monotonic() < end:
+            if self._readable.poll(0) and self._read_once():
+                return
 
     def _read_once(self) -> bool:
         """Says whether there was anything to read."""

@@ -30,7 +30,15 @@ from baracuda_protocol.errors import (
 from baracuda_protocol.wire import messages
 from baracuda_protocol.wire.errors import decode_error
 from baracuda_protocol.wire.frames import Outgoing, ProtocolError, text_of
-from baracuda_protocol.wire.messages import Closing, Goodbye, Hello, Model, Progress, Question
+from baracuda_protocol.wire.messages import (
+    Answer,
+    Closing,
+    Goodbye,
+    Hello,
+    Model,
+    Progress,
+    Question,
+)
 
 _MOST_REDIALS, _REDIAL_DELAY = 20, 0.05
 
@@ -96,7 +104,10 @@ class Line:
 
     def _take(self, parcel: Parcel) -> None:
         message = parcel.message
-        if isinstance(message, Progress):
+        if isinstance(message, Answer):
+            self.done = message.done or self.done
+            self.questions.settle(parcel)
+        elif isinstance(message, Progress):
             self.done = message.done
         elif isinstance(message, Hello):
             self.hello, self.is_greeted = message, True
@@ -244,6 +255,8 @@ class Line:
             try:
                 while not pending.is_settled and len(others) == 1 and time.monotonic() < end:
                     await self._loop.checkpoint()
+                    if not pending.is_settled:
+                        self._channel.poll()
             except BaseException:
                 self.questions.cancel(pending)
                 raise

@@ -116,8 +116,11 @@ class Connection:
         match message := parcel.message:
             case wire.Call():
                 return self._requests.call(message)
-            case wire.Wait() if self._is_ready(message):  # This spares a task.
-                self._answers.reply(message.question, None)
+            case wire.Wait() if self._is_ready(message):  # This spares a task, and a message.
+                done = self._ledger.count_done()
+                self._channel.send({"kind": "answer", "question": message.question, "done": done})
+                self._channel.flush()
+                self._premises.stay_awake()
             case wire.Question():
                 self._answers.start(message.question, self._work_for(parcel))
             case wire.Release():

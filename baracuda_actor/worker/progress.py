@@ -35,12 +35,16 @@ class Ledger:
         if self._reporter is None:
             self._reporter = asyncio.create_task(self._keep_reporting())
 
-    def report(self) -> None:
-        tickets, before = self._tickets, self._done
+    def count_done(self) -> int:
+        """Whoever asks must tell the client."""
+        tickets = self._tickets
         while tickets and (tickets[0] is None or tickets[0].settled):
             tickets.popleft()
             self._done += 1
-        if self._done > before:
+        return self._done
+
+    def report(self) -> None:
+        if self._done < self.count_done():
             self._channel.send({"kind": "progress", "done": self._done})
 
     async def _keep_reporting(self) -> None:

@@ -85,6 +85,8 @@ class Hello(Model):
 class Answer(Question, Carrier):
     kind: Literal["answer"] = "answer"
     value: Any = None
+    done: Count = 0
+    """As in `Progress`, which it saves. It is 0 if it tells nothing."""
 
 
 class Failed(Question):
