@@ -21,14 +21,14 @@ CASES = [
     ("fft2", (16, 2048, 2048), {}, 0.97),
     ("ifftn", CUBE, {}, 0.97),
 ]
-LENGTHS, KEPT_PLANS = range(2, 2082, 13), 16
+LENGTHS, KEPT_PLANS = range(2, 2002), 16
 
 
 async def plan_growth() -> Row:
     """The first half fills the cache of plans, and loads most of cuFFT's kernels."""
     async with ba.Service("cuda", ba.Settings(fft_plan_cache_size=KEPT_PLANS)) as gpu:
         x, free = await gpu.ones(LENGTHS.stop, dtype="complex64"), []
-        for half in LENGTHS[::2], LENGTHS[1::2]:
+        for half in torch.randperm(len(LENGTHS)).add(LENGTHS.start).view(2, -1).tolist():
             for length in half:
                 await ops.fft(x[:length])
             free.append(torch.cuda.mem_get_info()[0])
