@@ -10,6 +10,8 @@ from baracuda_actor.topology import Route
 _T = TypeVar("_T")
 
 HOST_COPY: int
+CREW_MOVE_BYTES: int
+"""The address of `crew_move_bytes`, for a foreign call."""
 MAX_ARGUMENTS: int
 MAX_MARKS: int
 VALUE_STATUS: int
@@ -203,3 +205,23 @@ class Group:
     def stop(self) -> None: ...
     def release(self) -> None:
         """Frees the storages and the descriptor. The lanes must have ended, and the device too."""
+
+@final
+class Crew:
+    """`buffers` has an address and an event, twice, for the lane and for each helper."""
+
+    address: int
+
+    def __new__(
+        cls, group: Group, lane: int, copy: int, is_upload: bool, piece_size: int, buffers: bytes, /
+    ) -> Crew: ...
+    def convert(
+        self, device: int, size: int, starts: bytes, move: Callable[[int, int], None], /
+    ) -> int:
+        """Copies pieces that start at these int64 bytes, and gives the driver's status.
+
+        `move` is called with the index of each, and the address of the buffer to fill or empty.
+        """
+    def help(self) -> None:
+        """Is a helper, until `dismiss`."""
+    def dismiss(self) -> None: ...

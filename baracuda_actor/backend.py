@@ -52,8 +52,11 @@ class Backend(Protocol):
     def graph_program(self, run: Run, lane: int) -> Program:
         """The program of a whole graph. Its passes, plans and captures are left to the lane."""
 
-    def copy(self, to: int, source: int, size: int, lane: int) -> None:
-        """Copies between pinned and device memory in the lane's order, and waits for that."""
+    def new_event(self) -> int:
+        """One that a thread spins on, and that has nothing to wait for yet."""
+
+    def synchronize(self, lane: int) -> None:
+        """Waits for what the lane's stream holds."""
 
     def pin(self, size: int) -> tuple[int, Callable[[], None]]:
         """New pinned memory: its address, and a function that frees it from any thread."""

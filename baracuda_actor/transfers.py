@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from baracuda_actor._lane import Handle, Program, Ticket
+from baracuda_actor.conveyor import Conveyor
 from baracuda_actor.failure import Failure
 from baracuda_actor.jobs import Programs, no_work
 from baracuda_actor.lanes import Lanes
@@ -18,7 +19,7 @@ from baracuda_actor.pinned import is_pinned
 from baracuda_actor.pipelines.weights import announce_write
 from baracuda_actor.program import Assembler, Linked
 from baracuda_actor.settings import Settings
-from baracuda_actor.staging import Array, Conveyor, Slots
+from baracuda_actor.staging import Array, Slots
 from baracuda_actor.tensor import Tensor
 from baracuda_actor.topology import Route
 from baracuda_actor.waits import Waits
@@ -63,15 +64,11 @@ class Transfers(Mover):
         self._at = lanes.topology
         self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
-        sizing = (settings.staging_size // 2, settings.copy_threads)
-        self._up = Conveyor(lanes.backend, self._at.upload, *sizing)
-        self._down = Conveyor(lanes.backend, self._at.download, *sizing)
-        self._staged_upload = Program(Upload(), self._up.upload, blocks=True)
-        self._announced_upload = Program(Upload(), self._up.upload_and_tell, blocks=True)
-        self._staged_download = Program(Download(), self._down.download, blocks=True)
+        self._up = Conveyor(lanes, self._at.upload, Upload(), settings)
+        self._down = Conveyor(lanes, self._at.download, Download(), settings)
+        self._announcement = _announcement(lanes)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
         self._room = no_work(Upload())
-        self._staged_write = Program(Upload(), self._up.upload, blocks=True, writes=1)
         self._direct_write = _direct_copy(Upload(), lanes, self._at.upload, writes=1)
         self._downloads = Programs(lambda lane: _direct_copy(Download(), lanes, lane))
 
@@ -79,7 +76,7 @@ class Transfers(Mover):
         layout = Layout.dense(array.shape, dtype).checked()
         if not on_disk and (tensor := self._through_slot(array, layout)) is not None:
             return tensor
-        program, values = self._large_upload(array, dtype, None)
+        program, values = self._large_upload(array, dtype)
         await self._lanes.wait_for_room(self._at.upload)
         (handle,) = await self._lanes.run(self._at.upload, program, [], values, (layout.nbytes,))
         return Tensor(layout, handle, self._owner)
@@ -96,10 +93,12 @@ class Transfers(Mover):
         on_disk = isinstance(data, np.memmap)
         if not on_disk and (tensor := self._through_slot(array, layout)) is not None:
             return tensor, None
-        program, values = self._large_upload(array, layout.dtype, let_go)
+        program, values = self._large_upload(array, layout.dtype)
         await self._lanes.wait_for_room(self._at.upload)
         (handle,) = self._lanes.post(self._at.upload, program, [], values, (layout.nbytes,))
         underway = _Underway(self._lanes.waits, self._lanes.newest(self._at.upload))
+        if let_go is not None:  # A full mailbox drops this, and leaves the news to the loop.
+            self._lanes.group.post(self._at.upload, self._announcement, [], [let_go], (), 0)
         return Tensor(layout, handle, self._owner), underway
 
     def post_bytes(self, size: int, data: Array | None) -> Tensor:
@@ -107,8 +106,8 @@ class Transfers(Mover):
         layout = Layout.dense((size,), dtypes.named("uint8")).checked()
         if data is not None and (tensor := self._through_slot(data, layout)) is not None:
             return tensor
-        program = self._room if data is None else self._staged_upload
-        (handle,) = self._lanes.post(self._at.upload, program, [], [data, layout.dtype], (size,))
+        program, values = (self._room, []) if data is None else self._up.command(data, layout.dtype)
+        (handle,) = self._lanes.post(self._at.upload, program, [], values, (size,))
         return Tensor(layout, handle, self._owner)
 
     def post_write(self, target: Tensor, data: Array) -> None:
@@ -117,7 +116,7 @@ class Transfers(Mover):
         if is_pinned(data):
             program, values = self._direct_write, [data.ctypes.data, data.nbytes, data]
         else:
-            program, values = self._staged_write, [data, data.dtype]
+            program, values = self._up.command(data, data.dtype, writes=1)
         announce_write(self._lanes.group, target.handle)
         self._lanes.post(self._at.upload, program, [_start(target)], values, ())
 
@@ -131,13 +130,9 @@ class Transfers(Mover):
         (handle,) = self._lanes.post(self._at.small_copies, program, [], values, (size,))
         return Tensor(layout, handle, self._owner)
 
-    def _large_upload(
-        self, array: Array, dtype: DType, let_go: Callable[[], None] | None
-    ) -> tuple[Program, list[Any]]:
+    def _large_upload(self, array: Array, dtype: DType) -> tuple[Program, list[Any]]:
         if not _needs_no_staging(array, dtype):
-            return self._staged_upload, [array, dtype]
-        if let_go is not None:
-            return self._announced_upload, [array.ctypes.data, array.nbytes, let_go, array]
+            return self._up.command(array, dtype)
         return self._uploads[self._at.upload], [array.ctypes.data, array.nbytes, array]
 
     async def _download(self, tensor: Tensor, out: Array, is_callers: bool) -> None:
@@ -156,7 +151,7 @@ class Transfers(Mover):
         if _needs_no_staging(out, tensor.dtype):
             program, values = self._downloads[self._at.download], [out.ctypes.data, out.nbytes, out]
         else:
-            program, values = self._staged_download, [out, tensor.dtype]
+            program, values = self._down.command(out, tensor.dtype)
         await self._lanes.wait_for_room(self._at.download)
         # The copy must not go on writing to an array that its caller has taken back.
         await self._lanes.run(
@@ -199,6 +194,16 @@ def _direct_copy(request: Request, lanes: Lanes, lane: int, writes: int = 0) -> 
         else _SLOT_COPY_COST
     )
     return Program(request, prepare, formats=b"qq", cost=cost, writes=writes)
+
+
+def _announcement(lanes: Lanes) -> Program:
+    """Calls its value once the upload before it has ended, which spares that one the GIL."""
+
+    def announce(pointers: tuple[int, ...], values: list[Callable[[], None]]) -> None:
+        lanes.backend.synchronize(lanes.topology.upload)
+        values[0]()
+
+    return Program(Upload(), announce, blocks=True)
 
 
 def _needs_no_staging(array: Array, dtype: DType) -> bool:

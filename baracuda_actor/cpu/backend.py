@@ -82,8 +82,8 @@ class CpuBackend:
     def graph_program(self, run: Run, lane: int) -> _lane.Program:
         return graph_program(run)
 
-    def copy(self, to: int, source: int, size: int, lane: int) -> None:
-        ctypes.memmove(to, source, size)
+    def new_event(self) -> int:
+        return 0
 
     def pin(self, size: int) -> tuple[int, Callable[[], None]]:
         try:
@@ -115,6 +115,9 @@ class CpuBackend:
 
     def follow_stream(self, stream: int, lane: int) -> None:
         """The host has no streams."""
+
+    def synchronize(self, lane: int) -> None:
+        """So there is none to wait for."""
 
     def wait_for_others(self, any_stream: bool) -> None:
         """Nor do other libraries queue work on it."""

@@ -154,8 +154,10 @@ class CudaBackend:
             self._private[lane] = self._add_handles(0)
         return _renewed(self._private[lane], generation)
 
-    def copy(self, to: int, source: int, size: int, lane: int) -> None:
-        call(driver.cuMemcpyAsync, to, source, size, self.stream(lane))
+    def new_event(self) -> int:
+        return self._borrow(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    def synchronize(self, lane: int) -> None:
         call(driver.cuStreamSynchronize, self.stream(lane))
 
     def pin(self, size: int) -> tuple[int, Callable[[], None]]:

@@ -4,7 +4,6 @@
  * then retired by a callback on the side stream or, where there is none, by the lane's watcher.
  * Marks retire in order, and the lane polls only while none is armed, so retiring needs no lock.
  */
-#include <errno.h>
 #include <sys/eventfd.h>
 
 #include "lane.h"
@@ -104,7 +103,7 @@ void arm_marks(Lane *lane) {
 void lane_watch(Lane *lane) {
     Group *group = lane->group;
     for (;;) {
-        while (sem_wait(&lane->watch) && errno == EINTR) {}
+        await_post(&lane->watch);
         if (group->stopping) return;
         retire(lane, group->driver.synchronize_event(lane->marks[lane->retired % MAX_MARKS].event));
     }

@@ -1,5 +1,4 @@
 /* The loop of a lane: order a command, claim it, give it memory, and make its calls. */
-#include <errno.h>
 #include <string.h>
 
 #include "lane.h"
@@ -30,7 +29,7 @@ static void sleep_until_woken(Lane *lane) {
         if (sem_timedwait(&lane->wake, &until) == 0) return;
         probe_for_fault(lane);
     }
-    while (sem_wait(&lane->wake) && errno == EINTR) {}
+    await_post(&lane->wake);
 }
 
 static void doze(Lane *lane, Condition ready, const void *argument, Sleep reason) {

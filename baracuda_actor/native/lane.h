@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -235,6 +236,10 @@ static inline void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #endif
+}
+
+static inline void await_post(sem_t *semaphore) {
+    while (sem_wait(semaphore) && errno == EINTR) {}
 }
 
 static inline Entry *entry(Lane *lane, uint64_t number) {

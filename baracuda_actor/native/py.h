@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <structmember.h>
 
+#include "crew.h"
 #include "lane.h"
 
 #define CONTAINER(pointer, Type, member) ((Type *)((char *)(pointer) - offsetof(Type, member)))
@@ -67,7 +68,7 @@ typedef struct {
     long long deadline;
 } Posting;
 
-extern PyTypeObject GroupType, ProgramType, TicketType, HandleType, WaiterType;
+extern PyTypeObject GroupType, ProgramType, TicketType, HandleType, WaiterType, CrewType;
 
 static inline Ticket *ticket_of(Command *command) { return CONTAINER(command, Ticket, core); }
 

@@ -17,12 +17,15 @@ static PyModuleDef definition = {
 #define CONSTANT(name) {#name, name}
 
 PyMODINIT_FUNC PyInit__lane(void) {
-    PyTypeObject *types[] = {&GroupType, &ProgramType, &TicketType, &HandleType, &WaiterType};
+    PyTypeObject *types[] = {
+        &GroupType, &ProgramType, &TicketType, &HandleType, &WaiterType, &CrewType,
+    };
     struct {
         const char *name;
         long value;
     } constants[] = {
         {"HOST_COPY", (long)host_copy},
+        {"CREW_MOVE_BYTES", (long)crew_move_bytes},
         CONSTANT(MAX_ARGUMENTS),
         CONSTANT(MAX_MARKS),
         CONSTANT(VALUE_STATUS),

@@ -1,6 +1,9 @@
 """Arrays as users really make them reach the device unchanged, and come back."""
 
 import asyncio
+import gc
+import threading
+import weakref
 
 import anyio
 import ml_dtypes
@@ -11,6 +14,7 @@ import baracuda_actor as ba
 from baracuda_actor import ops
 from baracuda_actor.staging import pieces
 from baracuda_protocol.in_place import AddInPlace
+from tests.waiting import until
 
 MIB = 2**20
 
@@ -152,6 +156,27 @@ async def test_a_cancelled_download_has_stopped_writing_when_it_raises(gpu):
     out[-1] = 5
     await gpu.synchronize()
     assert out[-1] == 5
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+async def test_a_conversion_that_raises_fails_only_its_upload(serve):
+    gpu, _ = await serve(staging_size=MIB, copy_threads=3)
+    host = np.arange(float(MIB))
+    with pytest.raises(ba.BaracudaError, match="upload: RuntimeWarning: invalid value"):
+        await gpu.upload(np.where(host == MIB // 2, np.nan, host), "int32")
+    assert (await (await gpu.upload(host, "int32")).numpy() == host).all()
+
+
+async def test_a_closed_service_keeps_no_copying_threads_or_buffers(device):
+    before = set(threading.enumerate())
+    async with ba.Service(device) as gpu:
+        assert (await (await gpu.upload(np.ones(MIB))).numpy() == 1).all()
+        helpers = [x for x in set(threading.enumerate()) - before if x.name == "baracuda-copy"]
+        transfers = gpu._running().transfers
+        parts = [weakref.ref(part) for part in (transfers, transfers._up, transfers._down)]
+    del gpu, transfers
+    assert len(helpers) == 14 and not any(helper.is_alive() for helper in helpers)
+    await until(lambda: not gc.collect() and not any(part() for part in parts))
 
 
 async def test_a_pinned_array_outlives_its_service(device):

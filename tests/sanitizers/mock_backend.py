@@ -239,8 +239,11 @@ class MockBackend:
             call("copy", out, x, 8 * count, stream)
         return assembler.link(scratch)
 
-    def copy(self, to, source, size, lane):
-        self._driver.call("copy", to, source, size, self.stream(lane))
+    def new_event(self):
+        self._driver.call("record", event := _zeros(16), self.stream(0))
+        return event
+
+    def synchronize(self, lane):
         if code := self._driver.call("synchronize", self.stream(lane)):
             raise self.call_error("the copy", code)
 

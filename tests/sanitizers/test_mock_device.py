@@ -109,6 +109,21 @@ async def test_scratch_space_that_is_still_in_use_is_waited_for(driver, completi
         await check(held, [1])
 
 
+async def test_staging_is_not_reused_or_read_before_the_device_has_copied_it(gpu, backend, driver):
+    host, lanes = np.arange(LARGE), gpu._running().lanes.topology
+
+    async def held(lane, copying):
+        with backend.gate() as gate:
+            driver.call("hold", backend.stream(lane), gate.address)
+            task = asyncio.create_task(copying)
+            await asyncio.wait([task], timeout=0.05)
+            assert not task.done()
+        return await task
+
+    tensor = await held(lanes.upload, gpu.upload(host))
+    np.testing.assert_array_equal(await held(lanes.download, tensor.numpy()), host)
+
+
 async def test_a_fault_settles_everything(gpu, backend):
     with backend.gate() as gate:
         chain = await backlog(gpu, gate, 1500)
