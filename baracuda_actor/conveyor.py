@@ -2,7 +2,7 @@
 
 import struct
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,21 @@ from baracuda_protocol import Request
 from baracuda_protocol.dtypes import DType
 
 
-class Conveyor:
-    """Serves the upload lane or the download lane. `request` names its commands."""
+class Staged(NamedTuple):
+    plain: Program
+    converting: Program
 
-    def __init__(self, lanes: Lanes, lane: int, request: Request, settings: Settings) -> None:
+    def command(self, host: Array, dtype: DType) -> tuple[Program, list[Any]]:
+        """A program, whose operand holds `dtype`, and its values."""
+        if host.dtype == dtype and host.flags.c_contiguous:
+            return self.plain, [host.ctypes.data, host.nbytes, host]
+        return self.converting, [host, dtype]
+
+
+class Conveyor:
+    """Serves the upload lane or the download lane."""
+
+    def __init__(self, lanes: Lanes, lane: int, settings: Settings) -> None:
         self._backend = backend = lanes.backend
         self._is_upload, count = lane == lanes.topology.upload, 2 * settings.copy_threads
         self._piece_size = settings.staging_size // 2 // count // 4096 * 4096
@@ -30,16 +41,11 @@ class Conveyor:
         )
         self._threads = settings.copy_threads
         self._helpers: list[threading.Thread] = []
-        self._plain = [
-            Program(request, self._link, formats=b"qq", blocks=True, writes=n) for n in (0, 1)
-        ]
-        self._converting = [Program(request, self._convert, blocks=True, writes=n) for n in (0, 1)]
 
-    def command(self, host: Array, dtype: DType, writes: int = 0) -> tuple[Program, list[Any]]:
-        """A program, whose operand holds `dtype`, and its values."""
-        if host.dtype == dtype and host.flags.c_contiguous:
-            return self._plain[writes], [host.ctypes.data, host.nbytes, host]
-        return self._converting[writes], [host, dtype]
+    def programs(self, request: Request, writes: int = 0) -> Staged:
+        """It must not keep them, since the collector cannot see a cycle through a program."""
+        plain = Program(request, self._link, formats=b"qq", blocks=True, writes=writes)
+        return Staged(plain, Program(request, self._convert, blocks=True, writes=writes))
 
     def _link(self, generation: int) -> Linked:
         self._start_helpers()
@@ -84,4 +90,3 @@ class Conveyor:
         for helper in self._helpers:
             helper.join()
         self._memory.clear()
-        self._plain = self._converting = []  # The collector cannot see a cycle through a program.

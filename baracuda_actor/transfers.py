@@ -64,8 +64,11 @@ class Transfers(Mover):
         self._at = lanes.topology
         self._small_route = Route.to(self._at.owners["small-copies"], follow=self._at.actor_lanes)
         self._slots = Slots(lanes.backend)
-        self._up = Conveyor(lanes, self._at.upload, Upload(), settings)
-        self._down = Conveyor(lanes, self._at.download, Download(), settings)
+        self._up = Conveyor(lanes, self._at.upload, settings)
+        self._down = Conveyor(lanes, self._at.download, settings)
+        self._staged_upload = self._up.programs(Upload())
+        self._staged_write = self._up.programs(Upload(), writes=1)
+        self._staged_download = self._down.programs(Download())
         self._announcement = _announcement(lanes)
         self._uploads = Programs(lambda lane: _direct_copy(Upload(), lanes, lane))
         self._room = no_work(Upload())
@@ -106,7 +109,8 @@ class Transfers(Mover):
         layout = Layout.dense((size,), dtypes.named("uint8")).checked()
         if data is not None and (tensor := self._through_slot(data, layout)) is not None:
             return tensor
-        program, values = (self._room, []) if data is None else self._up.command(data, layout.dtype)
+        staged = self._staged_upload
+        program, values = (self._room, []) if data is None else staged.command(data, layout.dtype)
         (handle,) = self._lanes.post(self._at.upload, program, [], values, (size,))
         return Tensor(layout, handle, self._owner)
 
@@ -116,7 +120,7 @@ class Transfers(Mover):
         if is_pinned(data):
             program, values = self._direct_write, [data.ctypes.data, data.nbytes, data]
         else:
-            program, values = self._up.command(data, data.dtype, writes=1)
+            program, values = self._staged_write.command(data, data.dtype)
         announce_write(self._lanes.group, target.handle)
         self._lanes.post(self._at.upload, program, [_start(target)], values, ())
 
@@ -132,7 +136,7 @@ class Transfers(Mover):
 
     def _large_upload(self, array: Array, dtype: DType) -> tuple[Program, list[Any]]:
         if not _needs_no_staging(array, dtype):
-            return self._up.command(array, dtype)
+            return self._staged_upload.command(array, dtype)
         return self._uploads[self._at.upload], [array.ctypes.data, array.nbytes, array]
 
     async def _download(self, tensor: Tensor, out: Array, is_callers: bool) -> None:
@@ -151,7 +155,7 @@ class Transfers(Mover):
         if _needs_no_staging(out, tensor.dtype):
             program, values = self._downloads[self._at.download], [out.ctypes.data, out.nbytes, out]
         else:
-            program, values = self._down.command(out, tensor.dtype)
+            program, values = self._staged_download.command(out, tensor.dtype)
         await self._lanes.wait_for_room(self._at.download)
         # The copy must not go on writing to an array that its caller has taken back.
         await self._lanes.run(

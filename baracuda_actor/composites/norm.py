@@ -16,7 +16,7 @@ def _normalize(request: Normalize) -> Any:
     if p == math.inf:
         norms = ops.vector_norm(widened(x), p, request.dim, keepdim=True)
     elif p == 2:
-        norms = ops.sqrt(ops.sum(ops.square(abs(widened(x))), request.dim, keepdim=True))
+        norms = ops.sqrt(ops.sum(ops.square(widened(x)), request.dim, keepdim=True))
     else:
         norms = ops.sum(abs(widened(x)) ** p, request.dim, keepdim=True) ** (1 / p)
     return ops.cast(ops.div(x, ops.maximum(norms, request.eps)), x.dtype)

@@ -40,6 +40,7 @@ static void move_on_host(Crew *crew, int64_t piece, Buffer *buffer) {
 static void take_pieces(Crew *crew, Buffer buffers[2]) {
     int64_t count = crew->load.count;
     for (int64_t turn = 0, last = -1; last < count && !crew->code; turn ^= 1) {
+        if (!succeeded(crew, halted(crew->lane->group))) return;
         int64_t piece = crew->taken++;
         if (piece < count && crew->is_upload) move_on_host(crew, piece, &buffers[turn]);
         if (piece < count) start_on_device(crew, piece, &buffers[turn]);

@@ -33,7 +33,7 @@ typedef struct {
     sem_t start, done;
     Load load;
     _Atomic int64_t taken; /* of its pieces */
-    atomic_int code;       /* of a call that failed */
+    atomic_int code;       /* of a call that failed, or 1 if the lanes have halted */
 } Crew;
 
 /* These two give the driver's status. A download has arrived by then, and an upload is queued. */

@@ -44,7 +44,8 @@ class Ledger:
         return self._done
 
     def report(self) -> None:
-        if self._done < self.count_done():
+        before = self._done
+        if self.count_done() > before:
             self._channel.send({"kind": "progress", "done": self._done})
 
     async def _keep_reporting(self) -> None:

@@ -70,7 +70,7 @@ struct Row {
             if (base) pack = load<Parameter, Width>(base, column);
             return pack;
         };
-        if constexpr (Items > 1) return at;
+        if constexpr (Items > 1 || Streams) return at;
         else return [pack = at(min(own_column(), end - Width))](Index) { return pack; };
     }
 

@@ -8,6 +8,7 @@ import inspect
 import json
 import sys
 from pathlib import Path
+from typing import get_args
 
 import baracuda_actor as ba
 import baracuda_protocol
@@ -16,6 +17,7 @@ from baracuda_actor import advice, cli
 from baracuda_protocol import Layout, Operand, Request
 from baracuda_protocol.encoding import built_in_messages
 from baracuda_protocol.request import signature_of
+from baracuda_protocol.wire.messages import ToClient
 from baracuda_protocol.wire.schema import json_schema
 
 PINS = Path(__file__).with_suffix(".json")
@@ -113,6 +115,8 @@ def wire():
             needed = definition.get("required", ())
             yield f"wire {name}", ["*", *(x if x in needed else f"{x}=" for x in fields)]
             yield from ((f"wire {name}.{x}", [type_of(one)]) for x, one in fields.items())
+        if name in (kind.__name__ for kind in get_args(ToClient)):  # A client refuses a new field.
+            yield f"wire {name} has only", [" ".join(fields)]
         for kind in definition.get("items", {}).get("discriminator", {}).get("mapping", ()):
             yield f"wire {name} takes {kind}", []
 

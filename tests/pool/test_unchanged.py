@@ -137,7 +137,11 @@ TestOrdering = taken_from(
     test_ordering, test_work_follows_its_data_unless_it_needs_a_library=INSIDE
 )
 TestMailboxes = taken_from(test_mailboxes, test_submit_raises_and_send_waits_in_order=CREDITS)
-TestTransfers = taken_from(test_transfers, test_pieces_cover_an_array_in_row_major_order=NO_SERVICE)
+TestTransfers = taken_from(
+    test_transfers,
+    test_pieces_cover_an_array_in_row_major_order=NO_SERVICE,
+    test_a_closed_service_keeps_no_copying_threads_or_buffers=INSIDE,
+)
 TestKernels = taken_from(
     test_kernels,
     test_an_expression_computes_halves_in_float32=FUNCTIONS,
