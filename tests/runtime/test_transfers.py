@@ -162,7 +162,7 @@ async def test_a_cancelled_download_has_stopped_writing_when_it_raises(gpu):
 async def test_a_conversion_that_raises_fails_only_its_upload(serve):
     gpu, _ = await serve(staging_size=MIB, copy_threads=3)
     host = np.arange(float(MIB))
-    with pytest.raises((ba.BaracudaError, RuntimeWarning), match="invalid value .* in cast"):
+    with pytest.raises((ba.BaracudaError, RuntimeWarning), match="invalid value encountered"):
         await gpu.upload(np.where(host == MIB // 2, np.nan, host), "int32")
     assert (await (await gpu.upload(host, "int32")).numpy() == host).all()
 
