@@ -40,7 +40,10 @@ class Creation(Recipient):
     def arange(
         self, start: float = 0, end: float | None = None, step: float = 1, *, dtype: Any = None
     ) -> Tensor:
-        """The values from `start` up to, and without, `end`. One bound alone is the end."""
+        """The values from `start` up to, and without, `end`. One bound alone is the end.
+
+        An integer dtype must hold them all.
+        """
         start, end = (0, start) if end is None else (start, end)
         return self.submit(messages.Arange(start, end, step, dtype=dtype))
 

@@ -23,6 +23,7 @@ from baracuda_actor.writes import overwritten_sources, with_fields
 from baracuda_protocol import Clone, Request
 from baracuda_protocol.errors import MailboxFullError
 from baracuda_protocol.random import Random
+from baracuda_protocol.request import check_call
 
 _T = TypeVar("_T")
 
@@ -75,7 +76,7 @@ class Dispatcher(Host):
         job = self.jobs.get(key) or self.jobs.add(key, request)
         if isinstance(job, Views):
             return self._view(request, job)
-        request.check_scalars()
+        check_call(request)
         if request.in_place and (sources := overwritten_sources(request)):
             copies = {name: self.submit(Clone(source), route) for name, source in sources.items()}
             return self.submit(with_fields(request, copies), route)

@@ -20,7 +20,7 @@ from baracuda_protocol.elementwise import Pointwise
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.operand import Number, Operand
-from baracuda_protocol.request import Composite, naming
+from baracuda_protocol.request import Composite, check_call, naming
 
 NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
@@ -109,7 +109,7 @@ class Tracer:
             if isinstance(base, Number):  # A view can be written to, and a number cannot.
                 base = self.submit(Clone(base))
             return request.pack([view_of(base, one) for one in layouts])
-        request.check_scalars()
+        check_call(request)
         if isinstance(request, Composite):
             if request.in_place:
                 overwritten_sources(request)  # Only for what it refuses.

@@ -28,7 +28,7 @@ from baracuda_protocol.encoding import encode_value
 from baracuda_protocol.errors import InvalidRequestError
 from baracuda_protocol.layout import Layout
 from baracuda_protocol.random import Random
-from baracuda_protocol.request import naming
+from baracuda_protocol.request import check_call, naming
 from baracuda_protocol.wire.messages import (
     MAX_ROUTINES,
     DefineOp,
@@ -120,7 +120,7 @@ class Link(Host):
         op = self._ops.get(key) or self._define(key, request)
         if isinstance(op, Views):
             return self._view(request, op)
-        request.check_scalars()
+        check_call(request)
         written = handles[: request.writes()]
         actor = None if route is None else ACTORS[route.home_first]
         results = self.call(op.routine, handles, scalars, op.layouts, written, actor)

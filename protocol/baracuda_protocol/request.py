@@ -187,6 +187,15 @@ def naming(request: Request) -> Iterator[None]:
         raise type(error)(name + str(error).removeprefix(name)) from None
 
 
+def check_call(request: Request) -> None:
+    """Checks its numbers, and pays for `naming` only if they are refused."""
+    try:
+        request.check_scalars()
+    except Exception:
+        with naming(request):
+            raise
+
+
 def require_shape(shape: Shape, **tensors: Operand | None) -> None:
     for name, tensor in tensors.items():
         if tensor is not None and tensor.shape != shape:

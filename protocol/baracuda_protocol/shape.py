@@ -38,6 +38,13 @@ def _require_real(*values: complex) -> None:
         raise InvalidRequestError("the bounds of a range must be real")
 
 
+def _check_ends(dtype: DType | None, *ends: float) -> None:
+    """An integer dtype drops fractions, and must hold what is left."""
+    if dtype is not None and dtypes.name_of(dtype) in INTEGERS:
+        for end in ends:
+            check_fits(math.trunc(end) if math.isfinite(end) else end, dtype)
+
+
 @message
 class _Sized(Request):
     family = "shape"
@@ -116,7 +123,10 @@ class Arange(Request):
             raise InvalidRequestError(f"step {step} does not lead from {self.start} to {self.end}")
         length = int(-(-span // step)) if self.is_integral else math.ceil(span / step)
         default = dtypes.named("int64") if self.is_integral else None
-        return _new((length,), default if self.dtype is None else self.dtype, FLOATS | INTEGERS)
+        dtype = default if self.dtype is None else self.dtype
+        if length:
+            _check_ends(dtype, self.start.real, self.start.real + (length - 1) * step)
+        return _new((length,), dtype, FLOATS | INTEGERS)
 
 
 @message
@@ -133,6 +143,9 @@ class Linspace(Request):
     def infer(self) -> Sequence[Layout]:
         _require_real(self.start, self.end)
         return _new((self.steps,), self.dtype, FLOATS | INTEGERS)
+
+    def check_scalars(self) -> None:
+        _check_ends(self.dtype, *(self.start.real, self.end.real)[: self.steps])
 
 
 @message

@@ -206,3 +206,14 @@ async def test_refused_write_changes_nothing(gpu, write, cause):
     with pytest.raises(InvalidRequestError, match=cause):
         write(x)
     await assert_holds(x, CUBE.astype("int8"))
+
+
+async def test_a_refused_number_names_its_op_on_any_call(gpu):
+    def padded(x, value=300):
+        return ops.pad(x, (1, 1), value=value)
+
+    x = gpu.ones(3, dtype="int8")
+    for call in (padded, padded, gpu.pipeline(padded)):
+        with pytest.raises(InvalidRequestError, match=r"^pad: 300 does not fit"):
+            await call(x)
+        await padded(x, 3)
