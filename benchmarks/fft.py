@@ -11,11 +11,15 @@ from benchmarks.contest import contest, randn
 from benchmarks.row import Row
 
 ROWS, CUBE = (16384, 4096), (256, 256, 256)
+OTHER_ROWS = (16384, 4000)
+"""A length that has no kernel of ours, and so goes to cuFFT."""
 CASES = [
     ("fft", ROWS, {}, 0.97),
     ("ifft", ROWS, {}, 1.5),
     ("rfft", ROWS, {}, 0.97),
     ("irfft", (16384, 2049), {}, 0.97),
+    ("ifft", OTHER_ROWS, {}, 0.97),
+    ("rfft", OTHER_ROWS, {}, 0.97),
     ("fft", (4096, 16384), {"dim": 0}, 0.97),
     ("fft", (64, 1024, 1024), {"dim": 1}, 0.97),
     ("fft2", (16, 2048, 2048), {}, 0.97),

@@ -8,7 +8,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.fft import Shift, Transform, is_smooth
 from baracuda_protocol.layout import Layout, Shape
 from kernels_cuda.calls import Fourier, Signals, Word
-from kernels_cuda.fft_columns import transform_columns
+from kernels_cuda.fft_radix import transform_columns, transform_rows
 from kernels_cuda.geometry import ceil_div, coalesced
 from kernels_cuda.kernel import template
 from kernels_cuda.map import copy_into, fill, map_into
@@ -50,7 +50,7 @@ __device__ void store_scaled(void* out, unsigned long long place, {real}2 x, voi
 
 @planner.register
 def _transform(request: Transform, builder: Builder) -> None:
-    if transform_columns(request, builder):
+    if transform_rows(request, builder) or transform_columns(request, builder):
         return
     (out,), signal, scale = builder.results, builder.tensor(request.input), request.scale()
     passes = _passes(request)

@@ -1,4 +1,4 @@
-"""The cache of FFT plans, and the callback that scales a large result."""
+"""The cache of FFT plans, and which calls a transform takes."""
 
 from functools import partial
 
@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 
 import baracuda_actor as ba
 from baracuda_actor import ops
-from baracuda_protocol import Ifft, Layout, Operand
+from baracuda_protocol import Fft, Ifft, Irfft, Layout, Operand, Rfft
 from kernels_cuda import planning
 from kernels_cuda.compiler import Compiler
 from kernels_cuda.fft import MIN_CALLBACK_ELEMENTS, scaling_callback
 
-LARGE = (MIN_CALLBACK_ELEMENTS // 1024, 1024)
+LARGE = (MIN_CALLBACK_ELEMENTS // 1024, 1080)
 
 
 async def test_plans_are_dropped_by_their_bytes(device):
@@ -39,7 +39,7 @@ async def test_many_lengths_give_numpy_s_values_and_keep_few_plans(device):
 def test_a_large_inverse_is_one_call_whose_callback_compiles(dtype):
     request = Ifft(Operand(Layout.dense(LARGE, np.dtype(dtype)), 0))
     (call,) = planning.plan(request, request.infer()).calls
-    assert call.scale == 1 / 1024 and Compiler("sm_80").linkable(scaling_callback(call))
+    assert call.scale == 1 / 1080 and Compiler("sm_80").linkable(scaling_callback(call))
 
 
 @pytest.mark.cuda
@@ -49,11 +49,27 @@ def test_a_large_inverse_is_one_call_whose_callback_compiles(dtype):
     [("ifft", "complex64", None), ("ifft2", "complex128", None), ("rfft", "float32", "ortho")],
 )
 async def test_a_large_result_is_scaled_alone_and_in_a_graph(gpu, name, dtype, norm):
-    block = np.random.default_rng(0).standard_normal((32, 2048)).astype(dtype)
+    block = np.random.default_rng(0).standard_normal((32, 2160)).astype(dtype)
     x = ops.clone(ops.broadcast_to(await gpu.upload(block), (LARGE[0] // 32, *block.shape)))
     transform, expected = getattr(ops, name), getattr(np.fft, name)(block, norm=norm)
     for result in (transform(x, norm=norm), gpu.pipeline(lambda: transform(x, norm=norm) + 0)()):
         assert_allclose(await result[-1].numpy(), expected, atol=1e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("message", "size", "dtype"),
+    [
+        (Fft, 4096, "complex64"),
+        (Ifft, 256, "complex64"),
+        (Rfft, 8192, "float32"),
+        (Irfft, 257, "complex64"),
+    ],
+)
+def test_rows_of_a_power_of_two_take_one_kernel_and_no_scratch(message, size, dtype):
+    request = message(Operand(Layout.dense((3, 5, size), np.dtype(dtype)), 0), norm="ortho")
+    plan = planning.plan(request, request.infer())
+    (launch,) = plan.calls
+    assert launch.kernel.struct.startswith("fft::Rows") and not plan.scratch
 
 
 def test_a_large_transform_of_a_middle_axis_copies_nothing():

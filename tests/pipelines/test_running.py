@@ -225,13 +225,14 @@ async def test_independent_branches_run_at_once(serve):
     assert await result.item() == 0
 
 
-async def test_transforms_replay_on_new_data(gpu):
+@pytest.mark.parametrize("length", [32, 512], ids=["library", "own kernel"])
+async def test_transforms_replay_on_new_data(gpu, length):
     def function(x):
         return ops.irfft(ops.rfft(x) * ops.rfft(x[::-1])) + ops.abs(ops.ifft(ops.fft(x)))
 
     step, rng = gpu.pipeline(function), np.random.default_rng(0)
     for _ in range(3):
-        x = await floats(gpu, rng.standard_normal((3, 32)))
+        x = await floats(gpu, rng.normal(0, (32 / length) ** 0.5, (3, length)))
         np.testing.assert_allclose(await step(x).numpy(), await function(x).numpy(), atol=2e-5)
 
 

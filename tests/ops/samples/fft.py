@@ -48,6 +48,21 @@ def columns():
     yield from (call(Input((3, 1024, 33), "complex64", layout=layout), dim=1) for layout in VIEWS)
 
 
+def rows(name):
+    """The lengths that have a kernel of ours, and near misses that it must leave to the library."""
+    dtype = "float32" if name == "rfft" else "complex64"
+    size_of = {"rfft": lambda n: 2 * n, "irfft": lambda n: n + 1}.get(name, int)
+    for points, norm in zip((256, 512, 1024, 2048, 4096), itertools.cycle(NORMS)):
+        yield call(Input((11, size_of(points)), dtype), norm=norm)
+    size = size_of(256)
+    yield call(Input((size,), dtype))
+    yield from (call(Input((3, size), dtype), n) for n in (256, 512, 513, 1024))
+    yield call(Input((3, size + 1), dtype))
+    for layout in VIEWS:
+        yield call(Input((2, 3, size), dtype, layout=layout))
+        yield call(Input((3, size), dtype, layout=layout))
+
+
 def several_basic(dtype):
     yield call(Input((3, 12, 16), dtype))
     yield call(Input((5, 3, 7), dtype), (9, 4), (2, 0), "ortho")
@@ -103,11 +118,11 @@ def shift(name):
 
 
 OPS = [
-    *(transform(name, *columns()) for name in ("fft", "ifft")),
+    *(transform(name, *columns(), *rows(name)) for name in ("fft", "ifft")),
     *map(transform, ["fft2", "ifft2", "rfft2", "irfft2", "ifftn", "irfftn"]),
     transform("fftn", call(Input(())), call(Input((3,), "complex64"), dim=())),
-    transform("rfft", call(Input((8,), "complex64")).refused("complex64")),
+    transform("rfft", *rows("rfft"), call(Input((8,), "complex64")).refused("complex64")),
     transform("rfftn", call(Input((3,)), dim=()).refused("no dimension")),
-    transform("irfft", call(Input((1,), "complex64")).refused("1 point")),
+    transform("irfft", *rows("irfft"), call(Input((1,), "complex64")).refused("1 point")),
     *map(shift, ["fftshift", "ifftshift"]),
 ]
