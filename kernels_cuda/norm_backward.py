@@ -74,13 +74,13 @@ def _launch(
     count = blocks * THREADS // lanes
     parts = {name: builder.scratch((count, size), wide) for name in results if name != "input"}
 
-    words: list[Word] = [rows, size, lanes.bit_length() - 1, count, float(eps), 1 / size]
+    words: list[Word] = [rows, size, count, float(eps), 1 / size]
     words += [word for one in (x, grad) for word in (one.pointer, one.layout.strides[0])]
     optional = weight, results.get("input"), parts.get("weight"), parts.get("bias")
     function = template(type(request).__name__, wide)
     builder.launch(
         ["norm_backward.cuh"],
-        template("RowBackward", function, x.dtype, (weight or x).dtype, width, streams),
+        template("RowBackward", function, x.dtype, (weight or x).dtype, width, lanes, streams),
         [*words, *(0 if one is None else one.pointer for one in optional)],
         blocks=blocks,
         threads=THREADS,

@@ -1,7 +1,7 @@
 // The backwards of softmax and the norms: a fold of a row of the input with one of the gradient,
 // and then a map of both.
 //
-// Some threads of a block share a row, and go on from row to row. A thread keeps to its columns,
+// `Lanes` threads of a block share a row, and go on from row to row. A thread keeps to its columns,
 // and so sums the parameters' gradients as it goes; a later launch adds up those parts. It holds one
 // row in registers while the next is on its way. A row too wide for that `Streams`: it is read again
 // for each step, and the sums stay in memory. Memory bandwidth is the limit.
@@ -116,7 +116,7 @@ struct LayerNormBackward {
     T slope(T unit, T g) const { return scale * (g - level - unit * product); }
 };
 
-template <class Function, class In, class Weight, int Width, bool Streams>
+template <class Function, class In, class Weight, int Width, int Lanes, bool Streams>
 struct RowBackward {
     static constexpr int threads = 512, items = Width == 1 ? 32 / (sizeof(In) < 4 ? 4 : sizeof(In)) : 2;
     static constexpr int parameters = Function::parameters;
@@ -126,7 +126,7 @@ struct RowBackward {
     using Raw = Bits<sizeof(In) * Width>;
 
     struct Params {
-        int64 rows, size, lane_bits;
+        int64 rows, size;
         int64 parts;  // The rows of each matrix of sums: one for each team that was planned.
         double eps, inverse_size;
         Strided<1> input, grad;
@@ -142,12 +142,20 @@ struct RowBackward {
         Values of[2];
     };
 
+    // The upper bfloat16 of a word needs only a mask, where a conversion would take two instructions.
     static Values widened(Raw bits) {
         Moved<In, Width> moved;
         moved.pieces[0] = bits;
         Values values;
 #pragma unroll
-        for (int i = 0; i < Width; i++) values[i] = convert<T>(moved.pack[i]);
+        for (int i = 0; i < Width; i++) {
+            if constexpr (same<In, bfloat16> && Width > 1) {
+                uint32 pair = (&bits.x)[i / 2];
+                values[i] = __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
+            } else {
+                values[i] = convert<T>(moved.pack[i]);
+            }
+        }
         return values;
     }
 
@@ -223,18 +231,18 @@ struct RowBackward {
 
     // `own(lift)` gives the state of all this thread's part of the row.
     template <class Own>
-    static Function measured(const Params& p, int lanes, Own own) {
-        auto fold = [&](auto lift) { return fold_together<decltype(own(lift))>(own(lift), lanes); };
+    static Function measured(const Params& p, Own own) {
+        auto fold = [&](auto lift) { return fold_together<decltype(own(lift)), true>(own(lift), Lanes); };
         Function function(fold, T(p.inverse_size), T(p.eps));
-        if (lanes > 32) __syncthreads();  // The next row's folds must not overtake these.
+        if (Lanes > 32) __syncthreads();  // The next row's folds must not overtake these.
         return function;
     }
 
     // Teams past the last row repeat it, to keep the shuffles whole.
     static void run_held(const Params& p) {
-        int bits = p.lane_bits, lanes = 1 << bits, teams = threads >> bits, team = threadIdx.x >> bits;
+        int teams = threads / Lanes, team = threadIdx.x / Lanes;
         int first = blockIdx.x * teams, stride = gridDim.x * teams;
-        Columns columns{p, int(threadIdx.x & (lanes - 1)) * Width, lanes * Width};
+        Columns columns{p, int(threadIdx.x % Lanes) * Width, Lanes * Width};
         Tile next = columns.fetch(min(int64(first + team), p.rows - 1));
         Pack<Weight, Width> weights[items];
 #pragma unroll
@@ -244,7 +252,7 @@ struct RowBackward {
         for (int64 row = first + team; row - team < p.rows; row += stride) {
             Tile tile = next;
             next = columns.fetch(min(row + stride, p.rows - 1));
-            Function function = measured(p, lanes, [&](auto lift) { return columns.lifted(lift, tile, weights); });
+            Function function = measured(p, [&](auto lift) { return columns.lifted(lift, tile, weights); });
 #pragma unroll
             for (int i = 0; i < items; i++)
                 if (row < p.rows && columns.has(i)) columns.write(row, i, function, tile, weights[i], sums[i]);
@@ -282,7 +290,7 @@ struct RowBackward {
     static void run_streamed(const Params& p) {
 #pragma unroll 1
         for (int64 row = blockIdx.x; row < p.rows; row += gridDim.x) {
-            Function function = measured(p, threads, [&](auto lift) { return lift_streamed(p, row, lift); });
+            Function function = measured(p, [&](auto lift) { return lift_streamed(p, row, lift); });
             each_tile(p, row, [&](const Columns& columns, const Tile& tile) {
 #pragma unroll
                 for (int i = 0; i < items; i++) {

@@ -39,9 +39,10 @@ T from_lane(T value, int lane, int span) {
 
 // Combines the threads that are `spacing` apart among each `span` neighbours in a warp. Both are
 // powers of two. The order of the operands differs between threads, and so may the rounding.
-template <class Function, class State>
+// Unrolling pays only where the caller's `span` is a constant.
+template <class Function, bool Unrolls = false, class State>
 State fold_span(State state, int spacing, int span) {
-#pragma unroll 1
+#pragma unroll Unrolls ? 5 : 1
     for (int apart = spacing; apart < span; apart *= 2) {
         auto across = [=](unsigned word) { return __shfl_xor_sync(~0u, word, apart); };
         state = Function::combine(state, shuffled(state, across));
@@ -51,16 +52,16 @@ State fold_span(State state, int spacing, int span) {
 
 // Gives each of `lanes` neighbours, a power of two, the same state of them all. Where that is more
 // than a warp, the block must pass a barrier before it calls this again.
-template <class Function, class State>
+template <class Function, bool Unrolls = false, class State>
 State fold_together(State state, int lanes) {
     __shared__ State shared[32];
     int span = min(lanes, 32);
-    state = fold_span<Function>(state, 1, span);
+    state = fold_span<Function, Unrolls>(state, 1, span);
     if (lanes > 32) {
         if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = state;
         __syncthreads();
         int warps = lanes / 32, first = threadIdx.x / 32 & -warps;
-        state = fold_span<Function>(shared[first + (threadIdx.x & (warps - 1))], 1, warps);
+        state = fold_span<Function, Unrolls>(shared[first + (threadIdx.x & (warps - 1))], 1, warps);
     }
     return from_lane(state, 0, span);
 }
