@@ -27,7 +27,7 @@ ROW_TAPS = 4
 MIN_TAPS = 16
 """A thread folds at least this many before its window is worth sharing further."""
 STRETCH_BYTES = 2**14
-"""What a block of `pool_at_peaks` fills. With more, those of all resident blocks overflow L2."""
+"""What a block of `pool_at_peaks` fills, in shared memory."""
 
 
 class Part(NamedTuple):

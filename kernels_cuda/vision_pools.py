@@ -28,7 +28,7 @@ ROUNDING = 2**-20
 """Of a length: more than float32 can move a window's start, and our estimate of it, together."""
 MIN_REDUCED = 1024
 """The mean of a whole plane of this many elements is left to the reduction skeleton."""
-MIN_SPARSITY = 6
+MIN_SPARSITY = 4
 """With so many elements to a window, a gradient is worked out only at the peaks."""
 
 

@@ -18,8 +18,9 @@ inline void prefetch_bytes(int64 address, uint32 size) {
 #endif
 }
 
-// A kernel that has a `prefetch` can keep memory busy while it waits. One that `lingers` may run long in
-// few blocks, so the next must not start: its waiting blocks would take the rest of the device.
+// A kernel that has a `prefetch` can keep memory busy while it waits. While one that `lingers` runs, the next
+// must not start. Either it may run long in few blocks, and the waiting ones would take the rest of the
+// device, or it uses much shared memory, and they would be left with a small L1 cache.
 template <class Kernel>
 void await_turn(const typename Kernel::Params& params) {
 #if __CUDA_ARCH__ >= 900

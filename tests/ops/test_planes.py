@@ -81,16 +81,23 @@ async def test_images_too_large_for_the_cache_each_get_their_own_gradient(gpu, d
         ("adaptive_max_pool2d", (2, 19, 31, 23), [(3, 4)]),
         ("adaptive_max_pool3d", (19, 7, 8, 9), [(2, 3, 4)]),
         ("fractional_max_pool2d", (2, 19, 31, 13), [5, (9, 4)]),
+        ("fractional_max_pool3d", (1, 3, 9, 71, 71), [3, (4, 41, 41)]),  # Several rounds a block.
     ],
 )
-async def test_wide_windows_that_share_a_peak_add_up_there(gpu, op, shape, options):
-    x = torch.randn(shape, generator=torch.manual_seed(0), requires_grad=True)
-    samples = {"_random_samples": torch.rand(2, 19, 2)} if "fractional" in op else {}
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+async def test_wide_windows_that_share_a_peak_add_up_there(gpu, op, shape, options, dtype):
+    x = torch.randn(shape, generator=torch.manual_seed(0)).half().float().requires_grad_()
+    eighths = (2 * torch.randint(4, (*shape[:2], len(shape) - 2)) + 1) / 8
+    samples = {"_random_samples": eighths} if "fractional" in op else {}
     pooled = getattr(torch.nn.functional, op)(x, *options, **samples)
     pooled.backward(grad := torch.randint_like(pooled, 1, 9))
-    given = {name: await gpu.upload(one.numpy()) for name, one in samples.items()}
-    request = getattr(ops, op).message(await gpu.upload(x.detach().numpy()), *options, **given)
-    (found,) = gpu.submit(Backward(request, await gpu.upload(grad.numpy()), wrt="input"))
+
+    async def upload(tensor):
+        return await gpu.upload(tensor.detach().numpy().astype(dtype))
+
+    given = {name: await upload(one) for name, one in samples.items()}
+    request = getattr(ops, op).message(await upload(x), *options, **given)
+    (found,) = gpu.submit(Backward(request, await upload(grad), wrt="input"))
     assert x.grad.max() > 8
     assert_array_equal(await found.numpy(), x.grad.numpy())
 
