@@ -55,6 +55,9 @@ class Run(Request):
         return schedule(optimise(self.graph), captures=self.is_replayed)
 
     def error_of(self, check: int, status: int) -> BaracudaError:
-        """What the status word of one of the ops that check their data means."""
-        checks = [node for node in self.schedule.graph.nodes if node.status]
-        return checks[check].request.data_error(status)
+        """What the status word of one of the ops that check their data means.
+
+        A lone op does not set `check`, which may then be left from an earlier command.
+        """
+        checks = [node for node in self.schedule.graph.nodes if node.request.checks_data()]
+        return checks[check if len(checks) > 1 else 0].request.data_error(status)

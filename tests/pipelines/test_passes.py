@@ -9,6 +9,7 @@ import pytest
 from baracuda_actor import ops
 from baracuda_actor.pipelines.passes import boundary, checks, epilogues, fusion, optimise, prune
 from baracuda_actor.pipelines.passes.indexing import through
+from baracuda_actor.pipelines.run import Run
 from baracuda_protocol.fused import Fused
 from baracuda_protocol.layout import Layout
 from tests.pipelines.support import spec, traced
@@ -237,6 +238,12 @@ def test_a_write_to_state_is_guarded_by_the_checks_before_it():
     ]
     assert words == [(None, None), (0, None), (None, None), (None, 1), (1, 1)]
     assert names(graph)[0] == "zeros" and names(graph)[-1] == "report"
+
+
+def test_a_lone_op_reports_its_own_status_whatever_an_earlier_command_left():
+    run = Run("lookup", traced(ops.embedding, INDICES, X))
+    assert names(run.schedule.graph) == ["embedding"]
+    assert "99" in str(run.error_of(3, 99))
 
 
 def test_no_pass_takes_the_storage_of_an_empty_result():

@@ -9,8 +9,9 @@ from baracuda_protocol.status import Report
 
 
 def gather_statuses(graph: Graph) -> Graph:
+    """A lone op needs none: it tells the host itself, as a request does."""
     count = sum(node.request.checks_data() for node in graph.nodes)
-    if not count:
+    if not count or len(graph.nodes) == 1:
         return graph
     words = Operand(Layout.dense((count,), dtypes.named("int64")), next(new_storages(graph)))
     state, checked = set(graph.state()), 0
