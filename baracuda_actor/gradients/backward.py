@@ -66,6 +66,8 @@ def _fitted(grad: Tensor | None, operand: Tensor) -> Tensor:
     dtype = gradient_dtype(operand.dtype)
     if grad is None:
         return zeros(operand.shape, operand, dtype)
+    if (grad.shape, grad.dtype) == (operand.shape, dtype):
+        return grad
     if grad.layout.size != operand.layout.size:
         grad = ops.reduce_to(grad, operand.shape)
     return ops.cast(ops.reshape(grad, operand.shape), dtype)
