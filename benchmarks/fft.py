@@ -1,6 +1,9 @@
 """Large Fourier transforms."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import multiprocessing
+from collections.abc import AsyncIterator, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import torch
@@ -26,15 +29,36 @@ CASES = [
     ("ifftn", CUBE, {}, 0.97),
 ]
 LENGTHS, KEPT_PLANS = range(2, 2002), 16
+COMPILERS = 12
+
+
+async def transform_each(gpu: ba.Service, lengths: Iterable[int]) -> None:
+    x = await gpu.ones(LENGTHS.stop, dtype="complex64")
+    for length in lengths:
+        await ops.fft(x[:length])
+
+
+def compile_share(number: int) -> None:
+    async def plan() -> None:
+        async with ba.Service("cuda") as gpu:
+            await transform_each(gpu, LENGTHS[number::COMPILERS])
+
+    asyncio.run(plan())
+
+
+def compile_kernels() -> None:
+    """Side by side, into the driver's cache on disk. One after another, cuFFT takes minutes."""
+    with ProcessPoolExecutor(COMPILERS, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(compile_share, range(COMPILERS)))
 
 
 async def plan_growth() -> Row:
     """The first half fills the cache of plans, and loads most of cuFFT's kernels."""
+    compile_kernels()
     async with ba.Service("cuda", ba.Settings(fft_plan_cache_size=KEPT_PLANS)) as gpu:
-        x, free = await gpu.ones(LENGTHS.stop, dtype="complex64"), []
+        free = []
         for half in torch.randperm(len(LENGTHS)).add(LENGTHS.start).view(2, -1).tolist():
-            for length in half:
-                await ops.fft(x[:length])
+            await transform_each(gpu, half)
             free.append(torch.cuda.mem_get_info()[0])
     name = f"device memory that the last half of {len(LENGTHS)} FFT lengths adds"
     return Row(name, "MiB", (free[0] - free[1]) / 2**20)

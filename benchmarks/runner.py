@@ -36,6 +36,8 @@ GROUPS = (
     "soak",
 )
 NEED_NO_GPU = frozenset({"ray_calls"})
+WITHOUT_TORCH = frozenset({"responsiveness", "pool", "ray_calls", "soak"})
+"""Its objects would lengthen their garbage collections. The others share one import of it."""
 
 
 def measure(group: str) -> list[dict[str, Any]]:
@@ -66,18 +68,21 @@ def describe_machine(uses_gpu: bool) -> str:
 
 def run(groups: list[str]) -> Iterator[dict[str, Any]]:
     """The results so far, after each group. If one fails, the others go on."""
-    machine = _apart(describe_machine, not NEED_NO_GPU.issuperset(groups))
+    uses_gpu = not NEED_NO_GPU.issuperset(groups)
+    machine = _apart(describe_machine, uses_gpu, has_torch=uses_gpu)
     found, failed = {}, []
     for group in groups:
         try:
-            found[group] = _apart(measure, group)
+            found[group] = _apart(measure, group, has_torch=group not in WITHOUT_TORCH)
         except Exception:
             traceback.print_exc()
             failed.append(group)
         yield {"machine": machine, "groups": found, "failed": failed}
 
 
-def _apart(function: Callable[[Any], Any], argument: Any) -> Any:
+def _apart(function: Callable[[Any], Any], argument: Any, *, has_torch: bool) -> Any:
     """In a new process, so that none inherits another's warm caches or threads."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    multiprocessing.set_forkserver_preload(["torch"])
+    context = multiprocessing.get_context("forkserver" if has_torch else "spawn")
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, argument).result()
