@@ -4,6 +4,7 @@ from baracuda_protocol import dtypes
 from baracuda_protocol.layout import ALIGNMENT, Layout
 from baracuda_protocol.loss_entropy import (
     IndexCrossEntropyBackward,
+    IndexNllLoss,
     LinearCrossEntropy,
     LinearCrossEntropyBackward,
     OverLogits,
@@ -92,8 +93,9 @@ class Entropy:
         buffers, rank = (targets, grads, logits, out), targets.layout.ndim
         layouts = coalesced(*(one.layout.take(range(rank)) for one in buffers))
         layouts[2:] = map(joined, layouts[2:], (one.layout.take([-1]) for one in buffers[2:]))
-        width = _width(*layouts[2:])
-        samples, lanes = layouts[0].size, _lanes(layouts[2], width)
+        normalises = not isinstance(self._request, IndexNllLoss)
+        width = _width(*layouts[2:]) if normalises else 1
+        samples, lanes = layouts[0].size, _lanes(layouts[2], width) if normalises else 1
 
         terms = self._terms.pointer.moved(first * self._terms.dtype.itemsize)
         words: list[Word] = [samples, self._classes, lanes.bit_length() - 1]
@@ -107,7 +109,7 @@ class Entropy:
         words += [self._divisor, *layouts[0].shape]
         for buffer, layout in zip(buffers, layouts, strict=True):
             words += [buffer.pointer, *layout.strides]
-        modes = self._smoothing > 0, self._grads is not None, index_type(*layouts)
+        modes = normalises, self._smoothing > 0, self._grads is not None, index_type(*layouts)
         struct = template(
             "CrossEntropy", logits.dtype, targets.dtype, layouts[0].ndim, width, *modes
         )

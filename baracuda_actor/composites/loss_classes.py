@@ -16,15 +16,16 @@ from baracuda_protocol import (
     Operand,
 )
 from baracuda_protocol.loss_classes import ClassLoss, GatherTargets, Likelihood, Margins
-from baracuda_protocol.loss_entropy import IndexCrossEntropy
+from baracuda_protocol.loss_entropy import IndexCrossEntropy, IndexNllLoss
 from baracuda_protocol.loss_margins import MarginTerms
 
 _gather = op(GatherTargets)
 _margin_terms = op(MarginTerms)
 _of_indices = op(IndexCrossEntropy)
+_of_logarithms = op(IndexNllLoss)
 
 
-def _column(request: ClassLoss) -> Tensor:
+def target_column(request: ClassLoss) -> Tensor:
     """The targets, with a dimension of size 1 where the input has its classes."""
     targets = ops.reshape(request.target, request.samples_shape())
     return ops.unsqueeze(ops.cast(targets, "int64"), request.class_dim())
@@ -36,20 +37,15 @@ def class_weights(request: Likelihood) -> Tensor | None:
     return None if request.weight is None else ops.reshape(request.weight, shape)
 
 
-def _picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
+def picked(request: ClassLoss, values: Operand, targets: Tensor) -> Tensor:
     spread = ops.broadcast_to(values, request.input.shape)
     return wide(request, _gather(spread, request.class_dim(), targets))
 
 
 @compose.register
 def _nll_loss(request: NllLoss) -> Any:
-    """Targets that are ignored stand for class 0 until their terms are left out."""
-    is_kept = _column(request) != request.ignore_index
-    classes, weight = ops.where(is_kept, _column(request), 0), class_weights(request)
-    weights = None if weight is None else _picked(request, weight, classes)
-    terms = weighted(request, -_picked(request, request.input, classes), weights)
-    kept = ops.squeeze(ops.where(is_kept, terms, 0), request.class_dim())
-    return reduced(request, kept, weighted(request, wide(request, is_kept), weights))
+    fields = request.input, request.target, request.weight, request.ignore_index, request.reduction
+    return _of_logarithms(*fields)
 
 
 @compose.register
@@ -80,7 +76,7 @@ def _multi_margin_loss(request: MultiMarginLoss) -> Any:
     x, targets = _as_rows(request, request.input), ops.reshape(request.target, -1)
     terms = _margin_terms(x, targets, request.margin, request.p == 2)
     if request.weight is not None:
-        terms = terms * _picked(request, request.weight, _column(request)).reshape(terms.shape)
+        terms = terms * picked(request, request.weight, target_column(request)).reshape(terms.shape)
     return reduced(request, terms.reshape(request.target.shape))
 
 

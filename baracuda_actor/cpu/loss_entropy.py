@@ -9,6 +9,7 @@ from baracuda_actor.cpu.twin import twin, within
 from baracuda_actor.staging import Array
 from baracuda_protocol.loss_entropy import (
     IndexCrossEntropyBackward,
+    IndexNllLoss,
     LinearCrossEntropyBackward,
     OverLogits,
     OverProduct,
@@ -34,11 +35,14 @@ class _Entropy:
         """Gives the logarithms of the softmax."""
         below = logits - logits.max(1, keepdims=True, initial=-np.inf)
         logs: Array = below - np.log(np.exp(below).sum(1, np.float64, keepdims=True))
+        self.take_logarithms(logs, part)
+        return logs
+
+    def take_logarithms(self, logs: Array, part: slice = slice(None)) -> None:
         terms = -self._own[part] * logs[np.arange(len(logs)), self._classes[part]]
         if self._even is not None:
             terms -= (logs * self._even).sum(1)
         self._terms[part] = np.where(self._is_kept[part], terms, 0)
-        return logs
 
     def slopes(self, logs: Array, grad: Array, part: slice = slice(None)) -> Any:
         wanted = np.zeros_like(logs) + (0 if self._even is None else self._even)
@@ -58,7 +62,11 @@ def _over_logits(request: OverLogits) -> Any:
     x = np.moveaxis(widened(request.input), dim, -1)
     weights = np.ones(classes) if request.weight is None else widened(request.weight, x.dtype)
     entropy = _Entropy(request, weights, request.label_smoothing)
-    logs = entropy.take(x.reshape(request.target.layout.size, classes))
+    rows = x.reshape(request.target.layout.size, classes)
+    if isinstance(request, IndexNllLoss):
+        entropy.take_logarithms(rows)
+        return entropy.loss()
+    logs = entropy.take(rows)
     if not isinstance(request, IndexCrossEntropyBackward):
         return entropy.loss()
     slopes = entropy.slopes(logs, widened(request.grad))

@@ -4,11 +4,11 @@ import math
 
 import baracuda_protocol as messages
 from baracuda_actor import ops
-from baracuda_actor.composites.loss import TINY, weighted, wide
-from baracuda_actor.composites.loss_classes import class_weights, smoothed
+from baracuda_actor.composites.loss import TINY, reduced, weighted, wide
+from baracuda_actor.composites.loss_classes import class_weights, picked, smoothed, target_column
 from baracuda_actor.composites.loss_elements import operands, variance
 from baracuda_actor.gradients.elementwise import only
-from baracuda_actor.gradients.rules import Gradients, rule, selective_rule
+from baracuda_actor.gradients.rules import Gradients, rule, selective_rule, stand_in
 from baracuda_actor.tensor import Tensor
 from baracuda_protocol.loss import Loss
 from baracuda_protocol.loss_entropy import (
@@ -23,6 +23,17 @@ def _of_terms(request: Loss, grad: Tensor) -> Tensor:
     """The backward of `reduced`."""
     g, shape = wide(request, grad), request.terms_shape()
     return (g / math.prod(shape) if request.reduction == "mean" else g).broadcast_to(shape)
+
+
+@stand_in(messages.NllLoss)
+def _nll_loss(request: messages.NllLoss) -> Tensor:
+    """Targets that are ignored stand for class 0 until their terms are left out."""
+    is_kept = target_column(request) != request.ignore_index
+    classes, weight = ops.where(is_kept, target_column(request), 0), class_weights(request)
+    weights = None if weight is None else picked(request, weight, classes)
+    terms = weighted(request, -picked(request, request.input, classes), weights)
+    kept = ops.squeeze(ops.where(is_kept, terms, 0), request.class_dim())
+    return reduced(request, kept, weighted(request, wide(request, is_kept), weights))
 
 
 @rule(messages.CrossEntropy)

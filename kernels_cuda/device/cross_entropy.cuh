@@ -40,8 +40,9 @@ struct Logits {
     }
 };
 
-// With packs, the logits of a sample are neighbours, and aligned as their gradients are.
-template <class In, class Key, int Rank, int Width, bool Smooths, bool Differentiates, class Index>
+// With packs, the logits of a sample are neighbours, and aligned as their gradients are. Unless it
+// `Normalises`, their exponentials are taken to add up to 1, and only the target's is read.
+template <class In, class Key, int Rank, int Width, bool Normalises, bool Smooths, bool Differentiates, class Index>
 struct CrossEntropy {
     static constexpr int threads = 512, batch = (Width == 1 ? 8 : 4) / (Smooths ? 2 : 1);
     using T = Wide<In>;
@@ -143,7 +144,8 @@ struct CrossEntropy {
         Sample sample{int64((const In*)p.logits.base + site.offset(p.logits.strides)), p.weights,
                       Index(p.logits.strides[Rank]), exists ? Index(p.classes) : 0, lanes};
         int64 target = load<Key>(p.targets.base, site.offset(p.targets.strides))[0];
-        State state = sample.fold();
+        State state{{0, 1}};
+        if constexpr (Normalises) state = sample.fold();
 
         bool is_first = exists && (threadIdx.x & (lanes - 1)) == 0;
         bool is_kept = target != p.ignored && uint64(target) < uint64(p.classes);

@@ -59,6 +59,15 @@ class IndexCrossEntropy(OverLogits):
     """`cross_entropy` of class indices."""
 
 
+class IndexNllLoss(OverLogits):
+    """`nll_loss`, whose logits are taken to be normalised already."""
+
+    def infer(self) -> Sequence[Layout]:
+        if self.label_smoothing:
+            raise InvalidRequestError("label_smoothing must be 0")
+        return super().infer()
+
+
 @message
 class IndexCrossEntropyBackward(OverLogits, LossBackward):
     """That loss, and the gradient of its input."""

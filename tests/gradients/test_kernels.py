@@ -154,6 +154,7 @@ async def test_the_kernels_messages_check_what_they_are_given(gpu):
         r"wrt is \('input', 'input'\)": RmsNormBackward(x, x, 0.1, ("input", "input")),
         r"must be float32 \(\)": IndexCrossEntropyBackward(x, index, grad=row),
         "target is float32": IndexCrossEntropyBackward(x, x, grad=row[0]),
+        "label_smoothing must be 0": loss_entropy.IndexNllLoss(x, index, label_smoothing=0.1),
         r"wrt is \(\)": LinearCrossEntropyBackward(x, x, index, grad=row[0], wrt=()),
         r"must be float32 \(2, 8\)": EmbeddingBackward(x, index[:2], 5),
         "padding_idx 5": EmbeddingBackward(x, index, 5, 5),

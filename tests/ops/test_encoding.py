@@ -23,6 +23,7 @@ from baracuda_protocol.loss_ctc import CtcLossBackward
 from baracuda_protocol.loss_entropy import (
     IndexCrossEntropy,
     IndexCrossEntropyBackward,
+    IndexNllLoss,
     LinearCrossEntropyBackward,
 )
 from baracuda_protocol.loss_margins import MarginTerms, MarginTermsBackward
@@ -105,7 +106,7 @@ def test_the_messages_are_the_ops_the_writes_and_indexing():
     steps += (CtcLossBackward, RoiAlignBackward, RoiPoolBackward, MarginTerms, MarginTermsBackward)
     steps += (IndexCrossEntropy, IndexCrossEntropyBackward, LinearCrossEntropyBackward)
     steps += (SoftmaxBackward, LogSoftmaxBackward, LayerNormBackward, RmsNormBackward)
-    steps += (EmbeddingBackward, AttentionBackward, DepthwiseConv2d)
+    steps += (EmbeddingBackward, AttentionBackward, DepthwiseConv2d, IndexNllLoss)
     others = (*WRITES, Subscript, Select, AssignAt, messages.Backward, *steps)
     assert set(encoding.built_in_messages()) == set(OPS) | {kind.op_name() for kind in others}
 
