@@ -36,7 +36,7 @@ GROUPS = (
     "soak",
 )
 NEED_NO_GPU = frozenset({"ray_calls"})
-WITHOUT_TORCH = frozenset({"responsiveness", "pool", "ray_calls", "soak"})
+WITHOUT_TORCH = frozenset({"responsiveness", "pool", "soak"})
 """Its objects would lengthen their garbage collections. The others share one import of it."""
 
 

@@ -77,7 +77,7 @@ struct AtPeaks {
             if (own(b) >= windows.end) continue;
             Index at = p.windows.into(own(b)) * Index(p.area.value) + peaks[b];
             if (at < stretch.first || at >= stretch.end) continue;
-            if (tile.claim(at - stretch.first)) tile[at - stretch.first] = convert<T>(grads[b]);
+            if (tile.claim(at - stretch.first)) tile[at - stretch.first] = convert<T>(0 + grads[b]);
             else late |= 1 << b;
         }
         __syncthreads();
