@@ -30,7 +30,7 @@ def _nll_loss(request: messages.NllLoss) -> Tensor:
     """Targets that are ignored stand for class 0 until their terms are left out."""
     is_kept = target_column(request) != request.ignore_index
     classes, weight = ops.where(is_kept, target_column(request), 0), class_weights(request)
-    weights = None if weight is None else picked(request, weight, classes)
+    weights = None if weight is None else only(is_kept, picked(request, weight, classes))
     terms = weighted(request, -picked(request, request.input, classes), weights)
     kept = ops.squeeze(ops.where(is_kept, terms, 0), request.class_dim())
     return reduced(request, kept, weighted(request, wide(request, is_kept), weights))

@@ -66,6 +66,13 @@ async def test_values_that_pytorch_refuses_give_nan(gpu):
     assert np.isnan(terms).tolist() == [True, False, False]
 
 
+async def test_an_ignored_target_takes_no_weight(gpu):
+    weight, target = await floats(gpu, [math.nan, 1, 3]), await gpu.upload([1, -100, 2])
+    value, gradient = value_and_grad(ops.nll_loss)(gpu.ones(3, 3), target, weight)
+    assert await value.item() == -1
+    np.testing.assert_array_equal(await gradient.numpy(), [[0, -0.25, 0], [0] * 3, [0, 0, -0.75]])
+
+
 async def test_a_bad_target_fails_the_gradient_too(gpu):
     logits, target = gpu.ones(1, 3), await gpu.upload([3])
     for loss in (ops.cross_entropy, ops.nll_loss, ops.multi_margin_loss):
