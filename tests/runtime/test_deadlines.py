@@ -130,7 +130,10 @@ async def test_a_deadline_covers_waiting_for_room_and_for_transfers(serve):
         ):
             with pytest.raises(ba.DeadlineError), gpu.deadline(0.01):
                 await wait()
-    assert await held.item() == 0 and gpu.statistics().actors["blas"].completed == 4
+    await gpu.synchronize()
+    # Before the download, which follows `held` onto its actor if there is room by then.
+    assert gpu.statistics().actors["blas"].completed == 4
+    assert await held.item() == 0
 
 
 async def test_the_earliest_deadline_holds_and_each_task_has_its_own(warm):
