@@ -6,7 +6,7 @@ from html import escape
 
 from benchmarks.row import Row
 
-LEFT, DECADE, LINE = 150, 170, 26
+LEFT, DECADE, LINE = 170, 170, 26
 TICKS = (0.5, 1, 2, 5, 10, 100, 1000)
 COLOURS = {True: "#2a78b5", False: "#d1392b"}
 CAPTION = "Our ratio to the peer; more is better. Red misses its target."
